@@ -1,0 +1,1 @@
+"""The microbenchmarks behind ``rainbowx bench``. Each module has ``run() -> list[Measurement]``."""
