@@ -1,0 +1,1 @@
+"""Atari and Gymnasium environments, stepped side by side here or in worker processes."""
