@@ -138,7 +138,7 @@ def frame_size(size: Any) -> tuple[int, int]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and abs(value) < math.inf
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _optional_number(name: str, value: Any, least: int) -> int | None:

@@ -1,0 +1,144 @@
+// The AVX2 kernels of preprocess.cpp. Call them only if available().
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "rainbowx/preprocess.h"
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#include <immintrin.h>
+#define RAINBOWX_PREPROCESS_AVX2 1
+#endif
+
+namespace rainbowx::preprocess_avx2 {
+
+// Sums of columns are held in 16 signed bits, and the division is done in single precision.
+inline constexpr std::uint32_t kMaxRowTotal = 128;
+inline constexpr std::uint32_t kMaxTotal = 8192;
+inline constexpr int kMinWidth = 16;
+inline constexpr int kMaxWidth = 2048;
+
+#ifdef RAINBOWX_PREPROCESS_AVX2
+
+inline bool available() { return __builtin_cpu_supports("avx2"); }
+
+#define RAINBOWX_TARGET __attribute__((target("avx2")))
+
+RAINBOWX_TARGET inline __m256i load(const void* from) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+}
+
+RAINBOWX_TARGET inline __m128i load_half(const void* from) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(from));
+}
+
+RAINBOWX_TARGET inline __m256i load_twice(const void* from) {
+  return _mm256_broadcastsi128_si256(load_half(from));
+}
+
+// Index i is known if bit (i >> 4) & 7 of known_bits[(i >> 7) * 16 + (i & 15)] is set.
+// Needs count >= 32.
+RAINBOWX_TARGET inline bool covers(const std::uint8_t* known_bits, const std::uint8_t* indices,
+                                   std::size_t count) {
+  const __m256i low = load_twice(known_bits), high = load_twice(known_bits + 16);
+  const __m256i bits = _mm256_set1_epi64x(0x8040201008040201);
+  __m256i missing = _mm256_setzero_si256();
+  for (std::size_t i = 0; i < count; i += 32) {
+    const __m256i index = load(indices + std::min(i, count - 32));
+    // A shuffle gives zero where the top bit is set, so each half answers for its own indices.
+    const __m256i flipped = _mm256_xor_si256(index, _mm256_set1_epi8(-128));
+    const __m256i known =
+        _mm256_or_si256(_mm256_shuffle_epi8(low, index), _mm256_shuffle_epi8(high, flipped));
+    const __m256i hue = _mm256_and_si256(_mm256_srli_epi16(index, 4), _mm256_set1_epi8(7));
+    missing = _mm256_or_si256(missing, _mm256_andnot_si256(known, _mm256_shuffle_epi8(bits, hue)));
+  }
+  return _mm256_testz_si256(missing, missing);
+}
+
+// Looks up 32 positions below 128. steps[p] is table[p] ^ table[p - 16], so the XOR of the blocks
+// up to a position's own gives its entry; later blocks see a negative position and give zero.
+RAINBOWX_TARGET inline __m256i look_up_half(const std::uint8_t* steps, __m256i position) {
+  __m256i grey = _mm256_setzero_si256();
+  for (int block = 0; block < 8; ++block) {
+    grey = _mm256_xor_si256(grey, _mm256_shuffle_epi8(load_twice(steps + 16 * block), position));
+    position = _mm256_sub_epi8(position, _mm256_set1_epi8(16));
+  }
+  return grey;
+}
+
+// grey_steps holds the even indices, then the odd ones, which few screens have.
+RAINBOWX_TARGET inline __m256i look_up(const std::uint8_t* grey_steps, __m256i index) {
+  const __m256i position = _mm256_and_si256(_mm256_srli_epi16(index, 1), _mm256_set1_epi8(127));
+  const __m256i even = look_up_half(grey_steps, position);
+  const __m256i odd = _mm256_slli_epi16(index, 7);
+  if (_mm256_movemask_epi8(odd) == 0) return even;
+  return _mm256_blendv_epi8(even, look_up_half(grey_steps + 128, position), odd);
+}
+
+// Needs count >= 32.
+RAINBOWX_TARGET inline void brightest(const std::uint8_t* grey_steps, const std::uint8_t* first,
+                                      const std::uint8_t* second, std::size_t count,
+                                      std::uint8_t* out) {
+  for (std::size_t i = 0; i < count; i += 32) {
+    const std::size_t at = std::min(i, count - 32);
+    const __m256i a = load(first + at), b = load(second + at);
+    __m256i grey = look_up(grey_steps, a);
+    if (_mm256_movemask_epi8(_mm256_cmpeq_epi8(a, b)) != -1) {
+      grey = _mm256_max_epu8(grey, look_up(grey_steps, b));
+    }
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + at), grey);
+  }
+}
+
+RAINBOWX_TARGET inline void resize_row(const std::uint8_t* const* rows,
+                                       const std::uint16_t* row_weights, int row_taps, int width,
+                                       const Resizer::TapPair* plan, int pairs, std::uint32_t total,
+                                       int out_width, std::uint8_t* out) {
+  // What lies past the width is read, but only ever with a weight of zero.
+  alignas(32) std::int16_t sums[kMaxWidth + 16];
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(sums + width), _mm256_setzero_si256());
+  for (int x = 0; x < width; x += 16) {
+    const int at = std::min(x, width - 16);
+    __m256i sum = _mm256_setzero_si256();
+    for (int tap = 0; tap < row_taps; ++tap) {
+      const __m256i pixels = _mm256_cvtepu8_epi16(load_half(rows[tap] + at));
+      sum = _mm256_add_epi16(sum, _mm256_mullo_epi16(pixels, _mm256_set1_epi16(row_weights[tap])));
+    }
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(sums + at), sum);
+  }
+
+  // The extra half keeps every quotient 0.5 / total from a whole number, beyond a float's error.
+  const __m256 bias = _mm256_set1_ps(static_cast<float>(total / 2) + 0.5f);
+  const __m256 scale = _mm256_set1_ps(1.0f / static_cast<float>(total));
+  const bool narrow = width <= 2 * out_width;  // Four pairs then lie within eight sums.
+  for (int x = 0; x < out_width; x += 8) {
+    __m256i sum = _mm256_setzero_si256();
+    for (int pair = 0; pair < pairs; ++pair, ++plan) {
+      const __m256i inputs =
+          narrow
+              ? _mm256_shuffle_epi8(_mm256_set_m128i(load_half(sums + plan->offsets[4]),
+                                                     load_half(sums + plan->offsets[0])),
+                                    load(plan->shuffle))
+              : _mm256_i32gather_epi32(reinterpret_cast<const int*>(sums), load(plan->offsets), 2);
+      sum = _mm256_add_epi32(sum, _mm256_madd_epi16(inputs, load(plan->weights)));
+    }
+    const __m256i mean =
+        _mm256_cvttps_epi32(_mm256_mul_ps(_mm256_add_ps(_mm256_cvtepi32_ps(sum), bias), scale));
+    const __m128i words =
+        _mm_packs_epi32(_mm256_castsi256_si128(mean), _mm256_extracti128_si256(mean, 1));
+    _mm_storel_epi64(reinterpret_cast<__m128i*>(out + std::min(x, out_width - 8)),
+                     _mm_packus_epi16(words, words));
+  }
+}
+
+#undef RAINBOWX_TARGET
+
+#else
+
+inline bool available() { return false; }
+
+#endif
+
+}  // namespace rainbowx::preprocess_avx2

@@ -1,0 +1,144 @@
+"""One Atari game under the usual protocol: no-op starts, frame skip, sticky actions, a cap."""
+
+import math
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+
+from rainbowx.envs.emulator import Cartridge, Emulator
+from rainbowx.envs.interface import Arrays, ObservationSpec
+from rainbowx.envs.settings import AtariSettings
+from rainbowx.frames import ScreenReader
+
+NOOP, FIRE = 0, 1
+CONSOLE_FRAMES_PER_SECOND = 60
+
+
+@dataclass(frozen=True)
+class AtariRecipe:
+    """Checked settings. `buttons` is ALE's action for each of the agent's."""
+
+    settings: AtariSettings
+    spec: ObservationSpec
+    frames_per_second: float
+    buttons: tuple[int, ...]
+
+    def make(self) -> "AtariEnv":
+        return AtariEnv(self.settings, self.buttons, Emulator(_cartridge(self.settings)))
+
+
+def atari_recipe(settings: AtariSettings) -> AtariRecipe:
+    """Load the game once, to learn its actions and to check its mode and difficulty."""
+    emulator = Emulator(_cartridge(settings))
+    ale = emulator.ale
+    actions = ale.getLegalActionSet() if settings.full_action_set else ale.getMinimalActionSet()
+    emulator.close()
+    spec = ObservationSpec(settings.history, settings.size, np.dtype(np.uint8), len(actions), True)
+    pace = CONSOLE_FRAMES_PER_SECOND / settings.frame_skip
+    return AtariRecipe(settings, spec, pace, tuple(action.value for action in actions))
+
+
+class AtariEnv:
+    """Follows `rainbowx.envs.interface.Env`. An episode is a whole game."""
+
+    def __init__(
+        self, settings: AtariSettings, buttons: tuple[int, ...], emulator: Emulator
+    ) -> None:
+        self._settings = settings
+        self._buttons = buttons
+        self._emulator = emulator
+        self._screens = ScreenReader(emulator.ale, settings.size)
+        self._max_frames = settings.max_frames or sys.maxsize
+        self._random = Random()
+        self._seed = self._frames = self._sticky_draws = 0
+        self._held = NOOP
+        self.score, self.steps, self.lives = 0.0, 0, 0
+
+    def reset(self, seed: int, frame: np.ndarray) -> None:
+        settings, emulator = self._settings, self._emulator
+        opening = [NOOP] * self._reseed(seed)
+        if settings.fire_on_reset and FIRE in self._buttons:
+            opening += [FIRE] * settings.frame_skip
+        self._new_game()
+        for press in opening:
+            emulator.ale.act(press)
+            emulator.presses.append(press)
+            self._frames += 1
+            self._held = press
+            if emulator.ale.game_over():
+                self._new_game()
+        self.score, self.steps, self.lives = 0.0, 0, emulator.ale.lives()
+        self._screens.restart()
+        self._screens.frame(frame)
+
+    def step(self, action: int, frame: np.ndarray) -> tuple[float, bool, bool]:
+        emulator, screens, skip = self._emulator, self._screens, self._settings.frame_skip
+        ale, presses, sticky = emulator.ale, emulator.presses, self._settings.sticky
+        button, held, start = self._buttons[action], self._held, len(presses)
+        reward, over = 0, False
+        for _ in range(min(skip, self._max_frames - self._frames)):
+            if not sticky or self._random.random() >= sticky:
+                held = button
+            reward += ale.act(held)
+            presses.append(held)
+            # The game may end at any frame, and must then show that screen and the one before.
+            screens.capture()
+            if over := ale.game_over():
+                break
+        if skip == 1:
+            screens.restart()
+        screens.frame(frame)
+        played = len(presses) - start
+        self._held = held
+        self._frames += played
+        self._sticky_draws += played
+        self.score += reward
+        self.steps += 1
+        self.lives = ale.lives()
+        if len(presses) >= emulator.snapshot_due:
+            emulator.take_snapshot()
+        return reward, over, self._frames >= self._max_frames
+
+    def forget(self) -> None:
+        self._emulator.power_cycle()
+
+    def state(self) -> Arrays:
+        counts = [self._seed, self._sticky_draws, self._frames, self._held, self.steps]
+        return {
+            **self._emulator.state(),
+            "counts": np.array(counts, np.int64),
+            "score": np.array([self.score]),
+        }
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> bool:
+        seed, draws, self._frames, self._held, self.steps = state["counts"].tolist()
+        self._reseed(seed)
+        self._sticky_draws = draws
+        for _ in range(draws):
+            self._random.random()
+        restored = self._emulator.restore(state, self._screens.capture)
+        self.score, self.lives = float(state["score"][0]), self._emulator.ale.lives()
+        return restored
+
+    def render(self) -> np.ndarray:
+        return self._emulator.ale.getScreenRGB()
+
+    def close(self) -> None:
+        self._emulator.close()
+
+    def _new_game(self) -> None:
+        self._emulator.new_game()
+        self._frames, self._held = 0, NOOP
+
+    def _reseed(self, seed: int) -> int:
+        """Start the game's generator. Its first draw, returned here, is the number of no-ops."""
+        self._seed, self._sticky_draws = seed, 0
+        self._random.seed(seed)
+        return math.ceil((1 - self._random.random()) * self._settings.noop_max)
+
+
+def _cartridge(settings: AtariSettings) -> Cartridge:
+    return Cartridge(settings.game, settings.mode, settings.difficulty)

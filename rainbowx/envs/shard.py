@@ -1,0 +1,121 @@
+"""Some of a pool's environments, stepped one after another by one process."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rainbowx.envs.board import RESET, Board
+from rainbowx.envs.interface import Arrays, Recipe
+from rainbowx.envs.settings import RewardClip
+
+
+class Game(NamedTuple):
+    """A finished whole game: its environment, its raw return, and its length in steps."""
+
+    env: int
+    score: float
+    steps: int
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How steps are reported. With `autoreset`, an episode's end starts the next at once."""
+
+    reward_clip: RewardClip
+    life_terminal: bool
+    autoreset: bool
+
+
+class Shard:
+    """The environments numbered by `indices`, and their rows of the board."""
+
+    def __init__(self, recipe: Recipe, rules: Rules, board: Board, indices: range) -> None:
+        self._rules, self._board, self._indices = rules, board, indices
+        self._envs = [recipe.make() for _ in indices]
+        self._streams = [0] * len(indices)
+        rows = slice(indices.start, indices.stop)
+        self._orders = board.orders[rows]
+        self._pages = list(board.stacks[:, rows])
+        self._newest = [list(page[:, -1]) for page in self._pages]
+        self._stacked = recipe.spec.history > 1
+        # A memoryview sets one element in half of NumPy's time.
+        self._results: list[Any] = [
+            array[rows].data
+            for array in (
+                board.reward,
+                board.terminated,
+                board.truncated,
+                board.life_lost,
+                board.lives,
+            )
+        ]
+
+    def seed(self, streams: Sequence[int | None]) -> None:
+        """Begin each environment's series of episodes anew, except where None is given."""
+        for i, stream in enumerate(streams):
+            if stream is not None:
+                self._streams[i] = stream
+                self._envs[i].forget()
+
+    def step(self, source: int, target: int) -> list[Game]:
+        """Carry out the board's orders, from the stacks on one page to those on another."""
+        before, after, newest = self._pages[source], self._pages[target], self._newest[target]
+        rewards, terminals, truncations, lost_lives, lives = self._results
+        clip, life_terminal = self._rules.reward_clip, self._rules.life_terminal
+        games = []
+        if self._stacked:
+            after[:, :-1] = before[:, 1:]
+        for i, order in enumerate(self._orders.tolist()):
+            env = self._envs[i]
+            if order < 0:
+                if order == RESET:
+                    env.reset(self._next_seed(i), newest[i])
+                after[i] = newest[i] if order == RESET else before[i]
+                rewards[i], terminals[i], truncations[i], lost_lives[i] = 0, False, False, False
+                lives[i] = env.lives
+                continue
+            lives_before = env.lives
+            reward, terminated, truncated = env.step(order, newest[i])
+            if clip and reward:
+                reward = _clipped(reward, clip)
+            lost = env.lives < lives_before
+            rewards[i], truncations[i], lost_lives[i], lives[i] = reward, truncated, lost, env.lives
+            terminals[i] = terminated or (lost and life_terminal)
+            if terminated or truncated:
+                index = self._indices[i]
+                games.append(Game(index, env.score, env.steps))
+                if self._rules.autoreset:
+                    env.reset(self._next_seed(i), self._board.first_frames[index])
+                    self._board.first_lives[index] = env.lives
+        return games
+
+    def state(self) -> list[Arrays]:
+        return [
+            {**env.state(), "stream": np.array([stream], np.uint64).view(np.int64)}
+            for env, stream in zip(self._envs, self._streams, strict=True)
+        ]
+
+    def restore(self, states: Sequence[Mapping[str, np.ndarray]]) -> list[bool]:
+        """Whether each environment was restored. One that was not must be reset."""
+        self.seed([int(state["stream"].view(np.uint64)[0]) for state in states])
+        return [env.restore(state) for env, state in zip(self._envs, states, strict=True)]
+
+    def render(self, index: int) -> np.ndarray:
+        return self._envs[self._indices.index(index)].render()
+
+    def close(self) -> None:
+        while self._envs:
+            self._envs.pop().close()
+
+    def _next_seed(self, i: int) -> int:
+        # Knuth's 64-bit congruential generator; its top 31 bits suit any library's seed.
+        self._streams[i] = (self._streams[i] * 6364136223846793005 + 1442695040888963407) % 2**64
+        return self._streams[i] >> 33
+
+
+def _clipped(reward: float, clip: float | str) -> float:
+    if isinstance(clip, str):
+        return 1.0 if reward > 0 else -1.0
+    return max(-clip, min(clip, reward))

@@ -1,0 +1,171 @@
+"""From screens and images to the frames that an agent sees.
+
+Every result is correctly rounded, and is the same on every CPU.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rainbowx import _core
+from rainbowx.errors import InputError
+
+__all__ = ["ScreenReader", "pool_screens", "resize", "to_grey", "vector_path"]
+
+Bytes = NDArray[np.uint8]
+Size = int | tuple[int, int]
+
+MAX_SIDE_PIXELS = 16_384
+
+
+def vector_path() -> str:
+    """The instructions that preprocessing uses on this CPU: "avx2" or "portable"."""
+    return _core.vector_path()
+
+
+def resize(images: ArrayLike, size: Size = (84, 84), *, out: Bytes | None = None) -> Bytes:
+    """Area resizing: each new pixel is the mean of the area that it covers.
+
+    Args:
+        images: uint8 [..., H, W].
+        size: The new (height, width), or one number for a square.
+        out: A contiguous array to fill.
+
+    Returns:
+        uint8 [..., height, width].
+    """
+    images = _as_bytes("images", images, 2)
+    height, width = _as_size(size)
+    out = _output(out, (*images.shape[:-2], height, width))
+    _resizer(*images.shape[-2:], height, width).resize(images, out)
+    return out
+
+
+def to_grey(images: ArrayLike, *, out: Bytes | None = None) -> Bytes:
+    """Luma by BT.601, from uint8 [..., 3] (RGB) or [..., 4] (RGBA, less its alpha) to [...]."""
+    images = _as_bytes("images", images, 1)
+    if images.shape[-1] not in (3, 4):
+        raise InputError(f"images must have the shape [..., 3] or [..., 4], not {images.shape}.")
+    out = _output(out, images.shape[:-1])
+    _core.rgb_to_grey(images, images.shape[-1], out)
+    return out
+
+
+def pool_screens(
+    first: ArrayLike,
+    second: ArrayLike,
+    palette: ArrayLike | None = None,
+    size: Size = (84, 84),
+    *,
+    out: Bytes | None = None,
+) -> Bytes:
+    """Palette to grey, the brighter of two screens and area resizing, in one pass.
+
+    Args:
+        first, second: uint8 [..., H, W].
+        palette: uint8 [256], the grey level of each colour index; None if the screens are grey.
+        size: The new (height, width), or one number for a square.
+        out: A contiguous array to fill.
+
+    Returns:
+        uint8 [..., height, width].
+    """
+    first, second = _as_bytes("first", first, 2), _as_bytes("second", second, 2)
+    if first.shape != second.shape:
+        raise InputError(f"second must have first's shape {first.shape}, not {second.shape}.")
+    if palette is None:
+        return resize(np.maximum(first, second), size, out=out)
+    greys = _as_bytes("palette", palette, 1)
+    if greys.shape != (256,):
+        raise InputError(f"palette must have the shape (256,), not {greys.shape}.")
+    height, width = _as_size(size)
+    out = _output(out, (*first.shape[:-2], height, width))
+    _resizer(*first.shape[-2:], height, width).pool(_palette(greys.tobytes()), first, second, out)
+    return out
+
+
+class ScreenReader:
+    """Makes frames from the screens of an ``ale_py.ALEInterface`` that has loaded its game.
+
+    It takes screens as colour indices, which is far cheaper than taking them in grey. ALE does not
+    expose its palette, so it is asked for a grey screen whenever a new colour turns up.
+    """
+
+    def __init__(self, ale: Any, size: Size = (84, 84)) -> None:
+        self._ale = ale
+        self._size = _as_size(size)
+        self._resizer = _resizer(*ale.getScreenDims(), *self._size)
+        self._palette = _core.Palette()
+        self._older, self._newer = np.empty((2, *ale.getScreenDims()), np.uint8)
+        self.restart()
+
+    def capture(self) -> None:
+        """Keep the screen as it is now, and the one captured before it."""
+        screen = self._older
+        self._older, self._newer = self._newer, screen
+        self._ale.getScreen(screen)
+        if not self._palette.covers(screen):
+            self._palette.learn(screen, self._ale.getScreenGrayscale())
+
+    def restart(self) -> None:
+        """Forget earlier screens, so that the next frame shows only the screen as it is now."""
+        self.capture()
+        self._older[:] = self._newer
+
+    def frame(self, out: Bytes | None = None) -> Bytes:
+        """The brighter of the last two captured screens, as uint8 [height, width]."""
+        out = _output(out, self._size)
+        self._resizer.pool(self._palette, self._older, self._newer, out)
+        return out
+
+
+@lru_cache(maxsize=64)
+def _resizer(*sides: int) -> _core.Resizer:
+    height, width, new_height, new_width = sides
+    if not 1 <= min(sides) <= max(sides) <= MAX_SIDE_PIXELS:
+        raise InputError(
+            f"Cannot resize {height}×{width} to {new_height}×{new_width}: "
+            f"every side must be from 1 to {MAX_SIDE_PIXELS} pixels."
+        )
+    return _core.Resizer(height, width, new_height, new_width)
+
+
+@lru_cache(maxsize=16)
+def _palette(greys: bytes) -> _core.Palette:
+    palette = _core.Palette()
+    palette.learn(np.arange(256, dtype=np.uint8), np.frombuffer(greys, np.uint8))
+    return palette
+
+
+def _as_size(size: Any) -> tuple[int, int]:
+    sides = tuple(size) if np.iterable(size) else (size, size)
+    if len(sides) != 2 or not all(
+        isinstance(side, int | np.integer) and 1 <= side <= MAX_SIDE_PIXELS for side in sides
+    ):
+        raise InputError(
+            f"size must be (height, width), each from 1 to {MAX_SIDE_PIXELS}, not {size!r}."
+        )
+    return int(sides[0]), int(sides[1])
+
+
+def _as_bytes(name: str, values: ArrayLike, least_axes: int) -> Bytes:
+    array = np.asarray(values)
+    if array.ndim < least_axes:
+        raise InputError(
+            f"{name} must have {least_axes} or more axes, not the shape {array.shape}."
+        )
+    if array.dtype != np.uint8 and not (array.dtype.kind in "biu" and (array >> 8 == 0).all()):
+        raise InputError(f"{name} must be uint8, or integers from 0 to 255, not {array.dtype}.")
+    return np.ascontiguousarray(array, np.uint8)
+
+
+def _output(out: Bytes | None, shape: tuple[int, ...]) -> Bytes:
+    if out is None:
+        return np.empty(shape, np.uint8)
+    array = np.asarray(out)
+    fits = array.shape == shape and array.dtype == np.uint8
+    if not (fits and (flags := array.flags).c_contiguous and flags.writeable):
+        raise InputError(f"out must be a writable, contiguous uint8 array of the shape {shape}.")
+    return array
