@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "rainbowx/zeroed_memory.h"
+
+namespace rainbowx {
+
+// The memory that one replay's frame streams share. Pages are all of one size, so any free page
+// serves any need, and nothing fragments however long the ring turns.
+class FrameArena {
+ public:
+  explicit FrameArena(std::size_t frame_bytes);
+
+  std::byte* take_page();
+  void return_page(std::byte* page) noexcept;
+
+  std::size_t frame_bytes() const { return frame_bytes_; }
+  std::size_t page_bytes() const { return page_bytes_; }
+  // Every page ever taken: returned pages stay resident until they are used again.
+  std::size_t nbytes() const { return pages_ * page_bytes_; }
+
+  // Scratch space for one frame, and for a position for each of its words.
+  std::byte* scratch_frame() { return scratch_frame_.data(); }
+  std::uint32_t* scratch_positions() { return scratch_positions_.data<std::uint32_t>(); }
+
+ private:
+  std::size_t frame_bytes_, page_bytes_;
+  ZeroedMemory scratch_frame_, scratch_positions_;
+  std::vector<ZeroedMemory> slabs_;
+  std::size_t slab_used_bytes_ = 0, pages_ = 0;
+  std::byte* free_page_ = nullptr;  // Each free page begins with the address of the next.
+};
+
+}  // namespace rainbowx

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+
+#include "frame_arena.h"
+#include "frame_codec.h"
+#include "snapshot.h"
+
+namespace rainbowx {
+
+// One environment's frames in order, losslessly compressed. Frames are numbered as they arrive,
+// and leave from the front. The arena must outlive the stream.
+class FrameStream {
+ public:
+  explicit FrameStream(FrameArena& arena) : arena_(&arena) {}
+
+  void append(const std::byte* frame);
+  // Whether the newest `count` frames are those at `frames`.
+  bool ends_with(const std::byte* frames, std::int64_t count) const;
+  // Frees what only the frames before `number` need.
+  void drop_before(std::int64_t number) noexcept;
+
+  std::deque<EncodedFrame>::const_iterator at(std::int64_t number) const {
+    return frames_.begin() + (number - begin_);
+  }
+  std::int64_t begin() const { return begin_; }
+  std::int64_t end() const { return begin_ + std::ssize(frames_); }
+
+  void save(SnapshotWriter& writer) const;
+  // These two fill an empty stream.
+  void load(SnapshotReader& reader);
+  void copy(const FrameStream& other);
+
+ private:
+  bool is_time_for_key(std::size_t bytes) const;
+  // Enters a frame in the books, and returns the room for its bytes.
+  std::byte* push_key();
+  std::byte* push_delta(std::uint32_t words);
+  std::byte* allocate(std::size_t bytes);
+
+  FrameArena* arena_;
+  std::deque<EncodedFrame> frames_;  // The first is always a key.
+  std::deque<std::byte*> pages_;
+  std::size_t page_used_bytes_ = 0;
+  std::int64_t begin_ = 0;
+
+  // The newest key and the frames that rest on it.
+  struct Run {
+    std::int64_t frames = 0, bytes = 0;
+    std::int64_t excess_bytes = 0;  // By how much the latest deltas have exceeded the run's mean.
+  } run_;
+};
+
+}  // namespace rainbowx

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "frame_codec.h"
+
+namespace rainbowx {
+
+struct FrameOrder {
+  EncodedFrame frame;
+  std::byte* destination;
+};
+
+// Decodes every frame to its destination, on up to `threads` threads if there is enough work.
+void decode_all(std::span<const FrameOrder> orders, std::size_t frame_bytes, std::int64_t threads);
+
+}  // namespace rainbowx

@@ -1,0 +1,81 @@
+"""Turns what people pass into the arrays that the compiled core takes, or says what is wrong."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+
+BOOL, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "int64", "float32", "float64"))
+
+
+def whole_number(name: str, value: Any) -> int:
+    """An int from any number that is one, such as ``1e6``."""
+    number = value.item() if isinstance(value, np.generic) else value
+    if not (isinstance(number, int | float) and abs(number) < 2**63 and number % 1 == 0):
+        raise ValueError(f"{name} is {value!r}; expected a whole number below 2**63")
+    return int(number)
+
+
+def numeric(name: str, value: Any, kinds: str = "biuf") -> NDArray[Any]:
+    """An array from a scalar, a list, an array or a CPU tensor, whose dtype is one of `kinds`."""
+    if type(value) is not np.ndarray:
+        try:
+            if hasattr(value, "detach"):
+                # NumPy has no bfloat16.
+                value = (value.float() if "bfloat" in str(value.dtype) else value).detach()
+            value = np.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} cannot be read as an array: {error}") from None
+    if value.dtype.kind not in kinds:
+        expected = "real numbers" if "b" in kinds else "integers"
+        raise ValueError(f"{name} has dtype {value.dtype}; expected {expected}")
+    return value
+
+
+def floats(name: str, value: Any) -> NDArray[np.float64]:
+    return numeric(name, value).astype(FLOAT64, "C", copy=False)
+
+
+def integers(name: str, value: Any, kinds: str = "iuf") -> NDArray[np.int64]:
+    """Booleans are refused unless `kinds` has "b", since a mask is no list of positions."""
+    return _exactly(name, numeric(name, value, kinds), INT64, "whole numbers")
+
+
+def flags(name: str, value: Any) -> NDArray[np.bool_]:
+    return _exactly(name, numeric(name, value), BOOL, "booleans, or 0 and 1")
+
+
+def frames(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An array of `dtype`, if no value can change on the way."""
+    array = numeric(name, value, "biufc")
+    if array.dtype == dtype or np.can_cast(array.dtype, dtype):
+        return array.astype(dtype, "C", copy=False)
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    if hasattr(value, "dtype") or array.dtype.kind == "c":
+        raise ValueError(
+            f"{name} has dtype {array.dtype}; expected {dtype}, or one that fits in it"
+        )
+    # Python's own numbers have no width, so they are judged by their values.
+    if dtype.kind in "fc":
+        return array.astype(dtype)
+    return _exactly(name, array, dtype, f"values that fit {dtype}")
+
+
+def check_shape(name: str, array: NDArray[Any], shapes: Collection[Shape]) -> None:
+    if array.shape not in shapes:
+        expected = " or ".join(map(str, shapes))
+        raise ValueError(f"{name} has shape {array.shape}; expected {expected}")
+
+
+def _exactly(name: str, array: NDArray[Any], dtype: np.dtype[Any], expected: str) -> NDArray[Any]:
+    if array.dtype is dtype or np.can_cast(array.dtype, dtype):
+        return array.astype(dtype, "C", copy=False)
+    with np.errstate(invalid="ignore"):
+        converted = array.astype(dtype, "C")
+    if (changed := np.flatnonzero(converted != array)).size:
+        raise ValueError(f"{name}[{changed[0]}] is {array.flat[changed[0]]}; expected {expected}")
+    return converted

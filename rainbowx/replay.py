@@ -1,0 +1,325 @@
+"""Prioritized n-step replay over many environments, with losslessly compressed frames."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from rainbowx import _core
+from rainbowx._core import SnapshotError
+from rainbowx.arguments import (
+    FLOAT32,
+    INT64,
+    Shape,
+    check_shape,
+    flags,
+    floats,
+    frames,
+    integers,
+    whole_number,
+)
+
+__all__ = ["Batch", "Replay", "SnapshotError"]
+
+
+@dataclass(eq=False)
+class Batch:
+    """B samples. Each return spans k steps: `n_step`, or fewer if the episode ends sooner."""
+
+    obs: NDArray[Any]
+    """[B, history, *frame_shape]"""
+    action: NDArray[np.int64]
+    """[B]"""
+    reward: NDArray[np.float32]
+    """[B] The discounted sum of the k rewards."""
+    discount: NDArray[np.float32]
+    """[B] gamma^k, or 0 after a termination: the target is reward + discount * value(next_obs)."""
+    next_obs: NDArray[Any]
+    """[B, history, *frame_shape] The stack k steps after obs."""
+    weight: NDArray[np.float32]
+    """[B] Importance weights, divided by the largest of the batch."""
+    key: NDArray[np.int64]
+    """[B] The number of transitions added before this one."""
+    rewards: NDArray[np.float32] | None = None
+    """[B, n_step] The separate rewards, zero past the episode's end."""
+    horizon: NDArray[np.int64] | None = None
+    """[B] k."""
+    successor: NDArray[Any] | None = None
+    """[B, history, *frame_shape] The stack one step after obs."""
+
+
+_REQUIRED_FIELDS = 7
+
+
+class Replay:
+    """The newest `capacity` transitions of `envs` environments together.
+
+    Each frame is stored once, and what is sampled is byte for byte what was added. Any thread may
+    call any method. A call that raises ValueError has changed nothing.
+
+    Args:
+        frame_shape, dtype: One frame: an image or a vector, of any numeric dtype.
+        history: Frames in an observation.
+        n_step, gamma: The length and the discount of the returns.
+        alpha: A priority is error^alpha, so 0 samples uniformly.
+        members: Independent sets of priorities over the same transitions, for an ensemble.
+        member_probability: The chance that a member may draw a given transition. One always may.
+        threads: The most threads that decode a large batch. Results never depend on it.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        frame_shape: Sequence[int] | int = (84, 84),
+        dtype: DTypeLike = "uint8",
+        envs: int = 1,
+        history: int = 4,
+        n_step: int = 3,
+        gamma: float = 0.99,
+        alpha: float = 0.5,
+        seed: int | None = None,
+        members: int = 1,
+        member_probability: float = 1.0,
+        threads: int = 1,
+    ) -> None:
+        frame_shape, dtype = _frame_type(frame_shape, dtype)
+        if seed is not None:
+            if not isinstance(seed, int | np.integer) or seed < 0:
+                raise ValueError(f"seed is {seed!r}; expected None or an integer from 0 up")
+            seed = int(seed)
+        settings = _core.ReplaySettings()
+        settings.capacity = whole_number("capacity", capacity)
+        settings.frame_bytes = whole_number(
+            "a frame's size", math.prod(frame_shape) * dtype.itemsize
+        )
+        settings.envs = whole_number("envs", envs)
+        settings.history = whole_number("history", history)
+        settings.n_step = whole_number("n_step", n_step)
+        settings.gamma = float(floats("gamma", gamma))
+        settings.alpha = float(floats("alpha", alpha))
+        settings.members = whole_number("members", members)
+        settings.member_probability = float(floats("member_probability", member_probability))
+        settings.seed = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+        settings.label = json.dumps({"frame_shape": frame_shape, "dtype": dtype.str, "seed": seed})
+        self._adopt(_core.Replay(settings), threads)
+
+    def _adopt(self, core: _core.Replay, threads: int) -> None:
+        self._core, self.threads, settings = core, threads, core.settings()
+        # A replay saved from C++ may have no label, and then holds plain bytes.
+        label = json.loads(settings.label or "{}")
+        self.frame_shape, self.dtype = _frame_type(
+            label.get("frame_shape", settings.frame_bytes), label.get("dtype", "uint8")
+        )
+        if math.prod(self.frame_shape) * self.dtype.itemsize != settings.frame_bytes:
+            raise ValueError("the frame's shape does not match its size")
+        self.seed: int | None = label.get("seed")
+        self.capacity, self.envs, self.history = settings.capacity, settings.envs, settings.history
+        self.n_step, self.gamma, self.alpha = settings.n_step, settings.gamma, settings.alpha
+        self.members, self.member_probability = settings.members, settings.member_probability
+
+    @property
+    def threads(self) -> int:
+        """The most threads that decode a large batch: the one setting that can be changed."""
+        return self._threads
+
+    @threads.setter
+    def threads(self, threads: int) -> None:
+        if (threads := whole_number("threads", threads)) < 1:
+            raise ValueError(f"threads is {threads}; expected 1 or more")
+        self._threads = threads
+
+    def add(
+        self,
+        obs: ArrayLike,
+        action: ArrayLike,
+        reward: ArrayLike,
+        next_obs: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        env_ids: ArrayLike | None = None,
+    ) -> None:
+        """Add one step of N environments: all of them, or those in `env_ids` [N].
+
+        `obs` is [N, history, *frame_shape]. `next_obs` is what the step really led to, the final
+        observation included: a stack like `obs`, or only its new frame, [N, *frame_shape]. The
+        others are [N]. The N axis and the history axis may be left out where their length is 1.
+
+        An `obs` that is not the environment's last `next_obs` ends that episode as truncated.
+        """
+        count = self.envs
+        if env_ids is not None:
+            env_ids = integers("env_ids", env_ids)
+            count = env_ids.size
+        obs, next_obs = frames("obs", obs, self.dtype), frames("next_obs", next_obs, self.dtype)
+        action, reward = integers("action", action, "biuf"), floats("reward", reward)
+        terminated, truncated = flags("terminated", terminated), flags("truncated", truncated)
+        stacks, stacks_or_frames, columns = _step_shapes(count, self.history, self.frame_shape)
+        check_shape("obs", obs, stacks)
+        check_shape("next_obs", next_obs, stacks_or_frames)
+        check_shape("action", action, columns)
+        check_shape("reward", reward, columns)
+        check_shape("terminated", terminated, columns)
+        check_shape("truncated", truncated, columns)
+        self._core.add(obs, action, reward, next_obs, terminated, truncated, env_ids)
+
+    def sample(
+        self,
+        batch_size: int,
+        beta: float = 0.4,
+        *,
+        out: Batch | None = None,
+        member: int = 0,
+        details: bool = False,
+    ) -> Batch:
+        """Draw `batch_size` transitions, one from each equal share of the total priority.
+
+        The arrays are new unless `out` is given, which is then filled and returned. `details` asks
+        for `rewards`, `horizon` and `successor`; `out` gets those that it has arrays for. Raises
+        ValueError while `sampleable(member)` is 0.
+        """
+        layout = _layout(batch_size, self.history, self.frame_shape, self.dtype, self.n_step)
+        if out is None:
+            wanted = layout if details else layout[:_REQUIRED_FIELDS]
+            out = Batch(*[np.empty(shape, dtype) for _, shape, dtype in wanted])
+        arrays = [getattr(out, name) for name, _, _ in layout]
+        for position, (name, shape, dtype) in enumerate(layout):
+            array = arrays[position]
+            if array is None and position >= _REQUIRED_FIELDS and not details:
+                continue
+            if not isinstance(array, np.ndarray) or array.shape != shape or array.dtype != dtype:
+                raise ValueError(
+                    f"out.{name} is {_describe(array)}; expected a NumPy array of {dtype}, {shape}"
+                )
+        self._core.sample(beta, member, self._threads, *arrays)
+        return out
+
+    def update_priorities(self, keys: ArrayLike, errors: ArrayLike, *, member: int = 0) -> None:
+        """Set the priorities of `keys` [B] to `errors` [B] to the power alpha.
+
+        Errors must be finite and not negative, and count as at least 1e-8. Keys that have been
+        overwritten since they were drawn are skipped.
+        """
+        keys, errors = integers("keys", keys), floats("errors", errors)
+        if errors.shape != keys.shape and (errors.size != keys.size or keys.ndim > 1):
+            check_shape("errors", errors, [keys.shape])
+        self._core.update_priorities(keys, errors, member)
+
+    def priorities(self, keys: ArrayLike | None = None, *, member: int = 0) -> NDArray[np.float64]:
+        """The priorities [B] of `keys` [B], or of all of `self.keys`, with alpha applied.
+
+        A transition that cannot be drawn yet, or any longer, or by this member, has priority 0.
+        """
+        if keys is None:
+            held = self.keys
+            keys = np.arange(held.start, held.stop)
+        return self._core.priorities(integers("keys", keys), member)[()]
+
+    def sampleable(self, member: int = 0) -> int:
+        """How many transitions can be drawn now: those with n_step known steps or a known end."""
+        return self._core.sampleable(member)
+
+    def __len__(self) -> int:
+        return self._core.size()
+
+    @property
+    def keys(self) -> range:
+        """The keys of the transitions held, oldest first."""
+        added = self._core.added()
+        return range(max(0, added - self.capacity), added)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory in use, which grows with what is held."""
+        return self._core.nbytes()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything to one file. What was at `path` stays until the new file is on disk."""
+        self._core.save(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], threads: int = 1) -> "Replay":
+        """A replay that continues exactly as the saved one would have.
+
+        Raises SnapshotError, a ValueError, if the file is damaged, and OSError if it is unreadable.
+        """
+        replay, core = cls.__new__(cls), _core.Replay.load(path)
+        try:
+            replay._adopt(core, 1)
+        except (ValueError, TypeError, AttributeError, SyntaxError, RecursionError) as error:
+            raise SnapshotError(f"'{path}' does not describe its frames: {error}") from None
+        replay.threads = threads
+        return replay
+
+    def copy(self) -> "Replay":
+        """An independent replay that continues exactly as this one would."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self), _core=self._core.copy())
+        return twin
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> "Replay":
+        return self.copy()
+
+    def __repr__(self) -> str:
+        return (
+            f"<Replay: {len(self):,} of {self.capacity:,} transitions, {self.envs} environments, "
+            f"{self.dtype} stacks of {(self.history, *self.frame_shape)}, {self.nbytes:,} bytes>"
+        )
+
+
+def _frame_type(frame_shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
+    sides = frame_shape if np.iterable(frame_shape) else [frame_shape]
+    shape, dtype = tuple(whole_number("frame_shape", side) for side in sides), np.dtype(dtype)
+    if any(side < 1 for side in shape):
+        raise ValueError(f"frame_shape is {shape}; expected lengths of 1 or more")
+    if dtype.kind not in "biufc":
+        raise ValueError(f"dtype is {dtype}; expected a numeric one")
+    return shape, dtype
+
+
+@lru_cache
+def _step_shapes(count: int, history: int, frame_shape: Shape) -> tuple[list[Shape], ...]:
+    """The shapes that `add` takes for obs, for next_obs and for the other arguments."""
+    leads = [(count,), ()] if count == 1 else [(count,)]
+
+    def shapes(*depths: Shape) -> list[Shape]:
+        every = ((*lead, *depth, *frame_shape) for lead in leads for depth in depths)
+        return list(dict.fromkeys(every))
+
+    stacks = shapes((history,), ()) if history == 1 else shapes((history,))
+    return stacks, shapes((history,), (), (1,)), [*leads, (count, 1)]
+
+
+@lru_cache
+def _layout(
+    batch_size: int, history: int, frame_shape: Shape, dtype: np.dtype[Any], n_step: int
+) -> list[tuple[str, Shape, np.dtype[Any]]]:
+    """The name, shape and dtype of each field of a Batch, in order."""
+    if (size := whole_number("batch_size", batch_size)) < 1:
+        raise ValueError(f"batch_size is {size}; expected 1 or more")
+    stacks, column = (size, history, *frame_shape), (size,)
+    return [
+        ("obs", stacks, dtype),
+        ("action", column, INT64),
+        ("reward", column, FLOAT32),
+        ("discount", column, FLOAT32),
+        ("next_obs", stacks, dtype),
+        ("weight", column, FLOAT32),
+        ("key", column, INT64),
+        ("rewards", (size, n_step), FLOAT32),
+        ("horizon", column, INT64),
+        ("successor", stacks, dtype),
+    ]
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return f"an array of {value.dtype}, {value.shape}"
+    return "None" if value is None else f"a {type(value).__name__}"
