@@ -4,6 +4,7 @@ Every result is correctly rounded, and is the same on every CPU.
 """
 
 from functools import lru_cache
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def pool_screens(
     *,
     out: Bytes | None = None,
 ) -> Bytes:
-    """Palette to grey, the brighter of two screens and area resizing, in one pass.
+    """Palette to grey, the brighter of two screens and area resizing, in one call.
 
     Args:
         first, second: uint8 [..., H, W].
@@ -89,36 +90,43 @@ def pool_screens(
 class ScreenReader:
     """Makes frames from the screens of an ``ale_py.ALEInterface`` that has loaded its game.
 
-    It takes screens as colour indices, which is far cheaper than taking them in grey. ALE does not
-    expose its palette, so it is asked for a grey screen whenever a new colour turns up.
+    It takes screens as colour indices, which is far cheaper than taking them in grey, and works
+    only on the rows that have changed. ALE does not expose its palette, so it is asked for a grey
+    screen whenever a new colour turns up.
     """
 
     def __init__(self, ale: Any, size: Size = (84, 84)) -> None:
-        self._ale = ale
         self._size = _as_size(size)
-        self._resizer = _resizer(*ale.getScreenDims(), *self._size)
-        self._palette = _core.Palette()
-        self._older, self._newer = np.empty((2, *ale.getScreenDims()), np.uint8)
-        self.restart()
+        self._reader = native_reader(ale, self._size)
 
     def capture(self) -> None:
-        """Keep the screen as it is now, and the one captured before it."""
-        screen = self._older
-        self._older, self._newer = self._newer, screen
-        self._ale.getScreen(screen)
-        if not self._palette.covers(screen):
-            self._palette.learn(screen, self._ale.getScreenGrayscale())
+        """Take the screen as it is now."""
+        self._reader.capture()
 
     def restart(self) -> None:
-        """Forget earlier screens, so that the next frame shows only the screen as it is now."""
-        self.capture()
-        self._older[:] = self._newer
+        """Take the screen as it is now and forget the earlier ones, as after a reset."""
+        self._reader.capture()
+        self._reader.repeat()
 
     def frame(self, out: Bytes | None = None) -> Bytes:
-        """The brighter of the last two captured screens, as uint8 [height, width]."""
+        """The brighter of the last two screens taken, as uint8 [height, width]."""
         out = _output(out, self._size)
-        self._resizer.pool(self._palette, self._older, self._newer, out)
+        self._reader.write_frame(out)
         return out
+
+
+def native_reader(ale: Any, size: tuple[int, int]) -> _core.ScreenReader:
+    """The compiled part of a `ScreenReader`, holding the screen as it is now."""
+    reader = _core.ScreenReader(ale, _shared_screen(ale.getScreenDims(), get_ident()), *size)
+    reader.capture()
+    reader.repeat()
+    return reader
+
+
+@lru_cache(maxsize=16)
+def _shared_screen(shape: tuple[int, int], thread: int) -> Bytes:
+    """One buffer for all of a thread's readers, so that it stays in the cache."""
+    return np.empty(shape, np.uint8)
 
 
 @lru_cache(maxsize=64)

@@ -11,7 +11,7 @@ import numpy as np
 from rainbowx.envs.emulator import Cartridge, Emulator
 from rainbowx.envs.interface import Arrays, ObservationSpec
 from rainbowx.envs.settings import AtariSettings
-from rainbowx.frames import ScreenReader
+from rainbowx.frames import native_reader
 
 NOOP, FIRE = 0, 1
 CONSOLE_FRAMES_PER_SECOND = 60
@@ -50,7 +50,9 @@ class AtariEnv:
         self._settings = settings
         self._buttons = buttons
         self._emulator = emulator
-        self._screens = ScreenReader(emulator.ale, settings.size)
+        self._presses = [bytes([button]) * settings.frame_skip for button in buttons]
+        self._pooled = settings.frame_skip > 1
+        self._screens = native_reader(emulator.ale, settings.size)
         self._max_frames = settings.max_frames or sys.maxsize
         self._random = Random()
         self._seed = self._frames = self._sticky_draws = 0
@@ -71,34 +73,22 @@ class AtariEnv:
             if emulator.ale.game_over():
                 self._new_game()
         self.score, self.steps, self.lives = 0.0, 0, emulator.ale.lives()
-        self._screens.restart()
-        self._screens.frame(frame)
+        self._screens.capture()
+        self._screens.repeat()
+        self._screens.write_frame(frame)
 
     def step(self, action: int, frame: np.ndarray) -> tuple[float, bool, bool]:
-        emulator, screens, skip = self._emulator, self._screens, self._settings.frame_skip
-        ale, presses, sticky = emulator.ale, emulator.presses, self._settings.sticky
-        button, held, start = self._buttons[action], self._held, len(presses)
-        reward, over = 0, False
-        for _ in range(min(skip, self._max_frames - self._frames)):
-            if not sticky or self._random.random() >= sticky:
-                held = button
-            reward += ale.act(held)
-            presses.append(held)
-            # The game may end at any frame, and must then show that screen and the one before.
-            screens.capture()
-            if over := ale.game_over():
-                break
-        if skip == 1:
-            screens.restart()
-        screens.frame(frame)
-        played = len(presses) - start
-        self._held = held
+        emulator = self._emulator
+        presses = self._presses[action][: self._max_frames - self._frames]
+        if self._settings.sticky:
+            presses = self._delayed(presses)
+        reward, played, over = self._screens.play(presses, self._pooled, frame)
+        emulator.presses += presses[:played]
         self._frames += played
-        self._sticky_draws += played
         self.score += reward
         self.steps += 1
-        self.lives = ale.lives()
-        if len(presses) >= emulator.snapshot_due:
+        self.lives = emulator.ale.lives()
+        if len(emulator.presses) >= emulator.snapshot_due:
             emulator.take_snapshot()
         return reward, over, self._frames >= self._max_frames
 
@@ -128,6 +118,18 @@ class AtariEnv:
 
     def close(self) -> None:
         self._emulator.close()
+
+    def _delayed(self, presses: bytes) -> bytes:
+        """Sticky actions: at each frame, the chance that the held action stays on."""
+        late = 0
+        while late < len(presses):
+            self._sticky_draws += 1
+            if self._random.random() >= self._settings.sticky:
+                break
+            late += 1
+        presses = bytes([self._held]) * late + presses[late:]
+        self._held = presses[-1]
+        return presses
 
     def _new_game(self) -> None:
         self._emulator.new_game()

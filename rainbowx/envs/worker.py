@@ -26,6 +26,10 @@ def main(parent: int, calls_descriptor: int, results_descriptor: int, memory: in
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    if hasattr(os, "SCHED_BATCH"):
+        # Otherwise the first worker to wake takes the parent's core before the rest are woken.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     for descriptor in (calls_descriptor, results_descriptor, memory):
         os.set_inheritable(descriptor, False)

@@ -30,6 +30,21 @@ T* scratch(std::size_t count) {
   return memory.data();
 }
 
+// Lists the rows in which two images differ, in order, and returns their number.
+std::size_t differing_rows(const std::uint8_t* a, const std::uint8_t* b, ImageSize size, int* rows,
+                           [[maybe_unused]] bool vectorise) {
+#ifdef RAINBOWX_PREPROCESS_AVX2
+  if (vectorise && size.width == avx2::kScreenWidth) {
+    return avx2::differing_rows(a, b, size.height, rows);
+  }
+#endif
+  std::size_t count = 0;
+  for (int y = 0; y < size.height; ++y, a += size.width, b += size.width) {
+    if (std::memcmp(a, b, size.width) != 0) rows[count++] = y;
+  }
+  return count;
+}
+
 }  // namespace
 
 const char* vector_path() { return avx2::available() ? "avx2" : "portable"; }
@@ -123,22 +138,27 @@ void Resizer::plan_vector_columns() {
   }
 }
 
-void Resizer::resize_row(int y, const std::uint8_t* const* rows, std::uint8_t* out) const {
-  const std::uint16_t* row_weights = &rows_.weights[static_cast<std::size_t>(y) * rows_.taps];
+void Resizer::resize_row(const std::uint8_t* rows, const std::uint16_t* row_weights,
+                         std::uint8_t* out) const {
   const std::uint32_t total = rows_.total * columns_.total;
   const int width = source_.width, taps = columns_.taps;
 #ifdef RAINBOWX_PREPROCESS_AVX2
   if (!vector_columns_.empty()) {
-    return avx2::resize_row(rows, row_weights, rows_.taps, width, vector_columns_.data(),
-                            (taps + 1) / 2, total, target_.width, out);
+    const int pairs = (taps + 1) / 2;
+    // Atari's sizes get loops of known length, which the compiler unrolls.
+    const auto kernel = pairs != 2        ? avx2::resize_row<0, 0>
+                        : rows_.taps == 3 ? avx2::resize_row<3, 2>
+                        : rows_.taps == 4 ? avx2::resize_row<4, 2>
+                                          : avx2::resize_row<0, 0>;
+    return kernel(rows, row_weights, rows_.taps, width, vector_columns_.data(), pairs, total,
+                  target_.width, out);
   }
 #endif
   std::uint32_t* sums = scratch<std::uint32_t>(width);
   std::fill_n(sums, width, 0);
-  for (int tap = 0; tap < rows_.taps; ++tap) {
-    const std::uint8_t* row = rows[tap];
+  for (int tap = 0; tap < rows_.taps; ++tap, rows += width) {
     const std::uint16_t weight = row_weights[tap];
-    for (int x = 0; x < width; ++x) sums[x] += static_cast<std::uint32_t>(weight) * row[x];
+    for (int x = 0; x < width; ++x) sums[x] += static_cast<std::uint32_t>(weight) * rows[x];
   }
   // As in the vector path, the extra half makes a multiplication as exact as a division.
   const double bias = total / 2 + 0.5, scale = 1.0 / total;
@@ -150,44 +170,77 @@ void Resizer::resize_row(int y, const std::uint8_t* const* rows, std::uint8_t* o
   }
 }
 
-void Resizer::resize_rows(const std::uint8_t* const* rows, std::uint8_t* out) const {
-  const std::uint8_t* flat = nullptr;  // The one row that the last output came from, if only one.
-  for (int y = 0; y < target_.height; ++y, out += target_.width) {
-    const std::uint8_t* const* covered = rows + rows_.start[y];
-    const std::uint8_t* only = covered[0] == covered[rows_.taps - 1] ? covered[0] : nullptr;
-    if (only != nullptr && only == flat) {
-      std::memcpy(out, out - target_.width, target_.width);
-    } else {
-      resize_row(y, covered, out);
+void Resizer::resize(const std::uint8_t* image, std::uint8_t* out,
+                     const std::uint8_t* changed) const {
+  for (std::size_t y = 0; y < rows_.start.size(); ++y) {
+    const std::size_t first = rows_.start[y];
+    std::uint8_t wanted = changed == nullptr;
+    for (int tap = 0; changed != nullptr && tap < rows_.taps; ++tap) wanted |= changed[first + tap];
+    if (wanted) {
+      resize_row(image + first * source_.width, &rows_.weights[y * rows_.taps],
+                 out + y * target_.width);
     }
-    flat = only;
   }
-}
-
-void Resizer::resize(const std::uint8_t* image, std::uint8_t* out) const {
-  const std::size_t width = source_.width;
-  const std::uint8_t** rows = scratch<const std::uint8_t*>(source_.height);
-  for (int y = 0; y < source_.height; ++y) rows[y] = image + y * width;
-  resize_rows(rows, out);
 }
 
 void Resizer::pool(const Palette& palette, const std::uint8_t* first, const std::uint8_t* second,
                    std::uint8_t* out) const {
-  const std::size_t width = source_.width;
-  const std::uint8_t** rows = scratch<const std::uint8_t*>(source_.height);
   std::uint8_t* grey = scratch<std::uint8_t>(source_.pixels());
-  for (int y = 0; y < source_.height; ++y, first += width, second += width) {
-    // The console draws most scan lines the same as the one above.
-    if (y > 0 && std::memcmp(first, first - width, width) == 0 &&
-        std::memcmp(second, second - width, width) == 0) {
-      rows[y] = rows[y - 1];
-    } else {
-      palette.brightest(first, second, width, grey);
-      rows[y] = grey;
-      grey += width;
-    }
+  palette.brightest(first, second, source_.pixels(), grey);
+  resize(grey, out);
+}
+
+ScreenSeries::ScreenSeries(ImageSize screen, ImageSize frame, bool vectorise)
+    : vectorise_(vectorise && avx2::available()),
+      resizer_(screen, frame, vectorise),
+      palette_(vectorise),
+      newer_(screen.pixels()),
+      older_(screen.pixels()),
+      grey_(screen.pixels()),
+      frame_(frame.pixels()),
+      moved_(screen.height),
+      stale_(screen.height, true) {}
+
+bool ScreenSeries::push(const std::uint8_t* screen) {
+  repeat();
+  const std::size_t width = screen_size().width;
+  moved_count_ = differing_rows(screen, newer_.data(), screen_size(), moved_.data(), vectorise_);
+  // Before anything is learned, even a row that has not moved has an unknown colour.
+  bool known = learned_;
+  for (std::size_t i = 0; i < moved_count_; ++i) {
+    const std::size_t at = moved_[i] * width;
+    std::memcpy(&older_[at], &newer_[at], width);
+    std::memcpy(&newer_[at], screen + at, width);
+    known &= palette_.covers(screen + at, width);
+    stale_[moved_[i]] = true;
   }
-  resize_rows(rows, out);
+  return known;
+}
+
+void ScreenSeries::learn(const std::uint8_t* greys) {
+  palette_.learn(newer_.data(), greys, newer_.size());
+  std::fill(stale_.begin(), stale_.end(), true);
+  learned_ = true;
+}
+
+void ScreenSeries::repeat() {
+  for (std::size_t i = 0; i < moved_count_; ++i) stale_[moved_[i]] = true;
+  moved_count_ = 0;
+}
+
+void ScreenSeries::write_frame(std::uint8_t* out) {
+  const std::size_t width = screen_size().width;
+  std::size_t next = 0;
+  for (int y = 0; y < screen_size().height; ++y) {
+    const bool moved = next < moved_count_ && moved_[next] == y;
+    next += moved;
+    if (!stale_[y]) continue;
+    const std::size_t at = y * width;
+    palette_.brightest(&newer_[at], moved ? &older_[at] : &newer_[at], width, &grey_[at]);
+  }
+  resizer_.resize(grey_.data(), frame_.data(), stale_.data());
+  std::fill(stale_.begin(), stale_.end(), false);
+  std::memcpy(out, frame_.data(), frame_.size());
 }
 
 void rgb_to_grey(const std::uint8_t* pixels, std::size_t count, int channels, std::uint8_t* out) {

@@ -17,6 +17,7 @@ namespace rainbowx::preprocess_avx2 {
 // Sums of columns are held in 16 signed bits, and the division is done in single precision.
 inline constexpr std::uint32_t kMaxRowTotal = 128;
 inline constexpr std::uint32_t kMaxTotal = 8192;
+inline constexpr int kScreenWidth = 160;
 inline constexpr int kMinWidth = 16;
 inline constexpr int kMaxWidth = 2048;
 
@@ -92,10 +93,28 @@ RAINBOWX_TARGET inline void brightest(const std::uint8_t* grey_steps, const std:
   }
 }
 
-RAINBOWX_TARGET inline void resize_row(const std::uint8_t* const* rows,
-                                       const std::uint16_t* row_weights, int row_taps, int width,
-                                       const Resizer::TapPair* plan, int pairs, std::uint32_t total,
-                                       int out_width, std::uint8_t* out) {
+// There is no branch on the pixels, since it could not be predicted.
+RAINBOWX_TARGET inline std::size_t differing_rows(const std::uint8_t* a, const std::uint8_t* b,
+                                                  int height, int* rows) {
+  std::size_t count = 0;
+  for (int y = 0; y < height; ++y) {
+    __m256i difference = _mm256_setzero_si256();
+    for (int x = 0; x < kScreenWidth; x += 32, a += 32, b += 32) {
+      difference = _mm256_or_si256(difference, _mm256_xor_si256(load(a), load(b)));
+    }
+    rows[count] = y;
+    count += !_mm256_testz_si256(difference, difference);
+  }
+  return count;
+}
+
+// kRowTaps and kPairs stand in for row_taps and pairs, unless they are 0.
+template <int kRowTaps, int kPairs>
+RAINBOWX_TARGET void resize_row(const std::uint8_t* rows, const std::uint16_t* row_weights,
+                                int row_taps, int width, const Resizer::TapPair* plan, int pairs,
+                                std::uint32_t total, int out_width, std::uint8_t* out) {
+  if constexpr (kRowTaps != 0) row_taps = kRowTaps;
+  if constexpr (kPairs != 0) pairs = kPairs;
   // What lies past the width is read, but only ever with a weight of zero.
   alignas(32) std::int16_t sums[kMaxWidth + 16];
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(sums + width), _mm256_setzero_si256());
@@ -103,7 +122,7 @@ RAINBOWX_TARGET inline void resize_row(const std::uint8_t* const* rows,
     const int at = std::min(x, width - 16);
     __m256i sum = _mm256_setzero_si256();
     for (int tap = 0; tap < row_taps; ++tap) {
-      const __m256i pixels = _mm256_cvtepu8_epi16(load_half(rows[tap] + at));
+      const __m256i pixels = _mm256_cvtepu8_epi16(load_half(rows + tap * width + at));
       sum = _mm256_add_epi16(sum, _mm256_mullo_epi16(pixels, _mm256_set1_epi16(row_weights[tap])));
     }
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(sums + at), sum);

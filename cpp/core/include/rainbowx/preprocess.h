@@ -56,16 +56,17 @@ class Resizer {
   ImageSize source() const { return source_; }
   ImageSize target() const { return target_; }
 
-  void resize(const std::uint8_t* image, std::uint8_t* out) const;
+  // If `changed` has a flag for each source row, rows of `out` that cover none are left alone.
+  void resize(const std::uint8_t* image, std::uint8_t* out,
+              const std::uint8_t* changed = nullptr) const;
 
-  // Palette lookup, maximum and resize in one pass over two screens of colour indices.
+  // Palette lookup, maximum and resize of two screens of colour indices.
   void pool(const Palette& palette, const std::uint8_t* first, const std::uint8_t* second,
             std::uint8_t* out) const;
 
   // For the vector kernel: the weights of eight neighbouring output pixels, for two neighbouring
-  // taps. Each half of a register loads eight sums from its own offset and shuffles them into four
-  // pairs.
-  struct TapPair {
+  // taps. Each half of a register loads eight sums and shuffles them into four pairs.
+  struct alignas(32) TapPair {
     std::int32_t offsets[8];  // Where each output's pair starts in the row of sums.
     std::uint8_t shuffle[32];
     std::int16_t weights[16];
@@ -82,16 +83,47 @@ class Resizer {
   };
 
   void plan_vector_columns();
-  // `rows` points to each source row. A run of equal rows may share one pointer.
-  void resize_rows(const std::uint8_t* const* rows, std::uint8_t* out) const;
-  // Writes output row y from the source rows that it covers, which `rows` points to.
-  void resize_row(int y, const std::uint8_t* const* rows, std::uint8_t* out) const;
+  // Writes one output row, from the source rows that begin at `rows`.
+  void resize_row(const std::uint8_t* rows, const std::uint16_t* row_weights,
+                  std::uint8_t* out) const;
 
   ImageSize source_;
   ImageSize target_;
   Axis rows_;
   Axis columns_;
   std::vector<TapPair> vector_columns_;  // Empty on the portable path.
+};
+
+// Gives what Resizer::pool would for the last two of a series of screens. Few rows of a game's
+// screen change from one frame to the next, and only those are looked up and resized again.
+class ScreenSeries {
+ public:
+  // It starts as if two screens of index 0 had been pushed.
+  ScreenSeries(ImageSize screen, ImageSize frame, bool vectorise = true);
+
+  ImageSize screen_size() const { return resizer_.source(); }
+  ImageSize frame_size() const { return resizer_.target(); }
+
+  // Adds a screen of colour indices. If it returns false, a colour is new: call learn().
+  bool push(const std::uint8_t* screen);
+
+  // Takes the newest screen in grey, to learn its colours.
+  void learn(const std::uint8_t* greys);
+
+  // Acts as if the newest screen had been pushed twice.
+  void repeat();
+
+  void write_frame(std::uint8_t* out);
+
+ private:
+  bool vectorise_;
+  bool learned_ = false;
+  Resizer resizer_;
+  Palette palette_;
+  std::vector<std::uint8_t> newer_, older_, grey_, frame_;
+  std::vector<int> moved_;  // The rows in which the two differ; older_ holds no others.
+  std::size_t moved_count_ = 0;
+  std::vector<std::uint8_t> stale_;  // For each row, whether grey_ is out of date.
 };
 
 // Luma by ITU-R BT.601, correctly rounded, from pixels of `channels` bytes that begin with R, G, B.

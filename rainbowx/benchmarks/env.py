@@ -1,0 +1,74 @@
+"""Steps a second of the environments, under random actions."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from rainbowx.benchmarks.timing import Measurement, side_by_side
+from rainbowx.envs.atari_vector import AtariVectorEnv
+from rainbowx.envs.emulator import Cartridge, Emulator
+from rainbowx.envs.pool import EnvPool
+from rainbowx.envs.settings import GymSettings
+from rainbowx.machine import cpu_budget
+
+ENVIRONMENTS = 16
+Stepper = Callable[[], object]
+
+
+def random_stepper(step: Callable[[Any], object], actions: int) -> Stepper:
+    """A call that gives `step` the next row of a fixed table of random actions."""
+    rows = cycle(np.random.default_rng(0).integers(actions, size=(4096, ENVIRONMENTS)))
+    return lambda: step(next(rows))
+
+
+def vector_stepper(stack: ExitStack, game: str, workers: int) -> Stepper:
+    """Steps an `AtariVectorEnv`, which `stack` closes."""
+    envs = stack.enter_context(AtariVectorEnv(game, ENVIRONMENTS, workers))
+    envs.reset(seed=0)
+    return random_stepper(envs.step, int(envs.single_action_space.n))
+
+
+def bare_stepper(stack: ExitStack, game: str) -> Stepper:
+    """The limit for one core: four frames a step and a reset after each game, with no screens."""
+    emulators = [Emulator(Cartridge(game, None, None)) for _ in range(ENVIRONMENTS)]
+    for emulator in emulators:
+        stack.callback(emulator.close)
+    buttons = [action.value for action in emulators[0].ale.getMinimalActionSet()]
+
+    def step(actions: np.ndarray) -> None:
+        for emulator, action in zip(emulators, actions.tolist(), strict=True):
+            for _ in range(4):
+                emulator.ale.act(buttons[action])
+            if emulator.ale.game_over():
+                emulator.ale.reset_game()
+
+    return random_stepper(step, len(buttons))
+
+
+def pool_stepper(stack: ExitStack, env_id: str) -> Stepper:
+    pool = stack.enter_context(EnvPool(GymSettings(env_id), ENVIRONMENTS, seed=0))
+
+    def step(actions: np.ndarray) -> None:
+        pool.send(actions)
+        pool.receive()
+
+    return random_stepper(step, pool.spec.actions)
+
+
+def run() -> list[Measurement]:
+    workers = min(cpu_budget(), ENVIRONMENTS)
+    with ExitStack() as stack:
+        steppers = {
+            "Pong, the bare emulator": bare_stepper(stack, "pong"),
+            "Pong, in this process": vector_stepper(stack, "pong", 0),
+            f"Pong, workers={workers}": vector_stepper(stack, "pong", workers),
+            "CartPole-v1, in this process": pool_stepper(stack, "CartPole-v1"),
+        }
+        seconds = side_by_side(steppers, seconds=1.0)
+    return [
+        Measurement(f"{ENVIRONMENTS} environments", case, ENVIRONMENTS / time, "steps/s")
+        for case, time in seconds.items()
+    ]

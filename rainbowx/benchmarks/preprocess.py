@@ -1,0 +1,73 @@
+"""The time from two screens to one frame, taken while a game is being played."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from rainbowx import frames
+from rainbowx.benchmarks.timing import Measurement, seconds_per_call
+from rainbowx.envs.emulator import Cartridge, Emulator
+
+GAMES = ("pong", "breakout", "ms_pacman", "seaquest", "battle_zone", "air_raid")
+
+# What is called after a step's third frame, and what is called after its fourth.
+Pipeline = tuple[Callable[[], object], Callable[[], object]]
+
+
+def our_pipeline(ale: Any) -> Pipeline:
+    reader, out = frames.ScreenReader(ale), np.empty((84, 84), np.uint8)
+
+    def finish() -> None:
+        reader.capture()
+        reader.frame(out)
+
+    return reader.capture, finish
+
+
+def seconds_per_frame(
+    game: str, makers: Mapping[str, Callable[[Any], Pipeline]], steps: int = 1000
+) -> dict[str, float]:
+    """The median time of each pipeline, over `steps` steps of random play each.
+
+    They take turns, with the emulator running in between as it does in use. So none of them sees
+    a screen twice, or finds the caches and the branch predictor warmed by itself.
+    """
+    times: dict[str, list[float]] = {name: [] for name in makers}
+    with closing(Emulator(Cartridge(game, None, None))) as emulator:
+        ale = emulator.ale
+        pipelines = {name: make(ale) for name, make in makers.items()}
+        buttons = [action.value for action in ale.getMinimalActionSet()]
+        for button in np.random.default_rng(0).choice(buttons, steps).tolist():
+            for name, (begin, finish) in pipelines.items():
+                for _ in range(3):
+                    ale.act(button)
+                times[name].append(_seconds(begin))
+                ale.act(button)
+                times[name][-1] += _seconds(finish)
+                if ale.game_over():
+                    ale.reset_game()
+    return {name: median(values) for name, values in times.items()}
+
+
+def _seconds(call: Callable[[], object]) -> float:
+    start = perf_counter()
+    call()
+    return perf_counter() - start
+
+
+def run() -> list[Measurement]:
+    path = frames.vector_path()
+    seconds = {
+        (f"two screens to a frame ({path})", game): seconds_per_frame(game, {"": our_pipeline})[""]
+        for game in GAMES
+    }
+    noise = np.random.default_rng(0).integers(256, size=(210, 160, 3), dtype=np.uint8)
+    grey = frames.to_grey(noise)
+    seconds["RGB to grey", "210×160"] = seconds_per_call(partial(frames.to_grey, noise))
+    seconds[f"resize ({path})", "210×160 to 84×84"] = seconds_per_call(partial(frames.resize, grey))
+    return [Measurement(work, case, time * 1e6, "µs") for (work, case), time in seconds.items()]
