@@ -19,6 +19,7 @@ Bytes = NDArray[np.uint8]
 Size = int | tuple[int, int]
 
 MAX_SIDE_PIXELS = 16_384
+CACHE_LINE_BYTES = 64
 
 
 def vector_path() -> str:
@@ -87,8 +88,11 @@ def pool_screens(
     return out
 
 
-class ScreenReader:
+class ScreenReader(_core.ScreenReader):
     """Makes frames from the screens of an ``ale_py.ALEInterface`` that has loaded its game.
+
+    Call `capture()` after each of a step's last two frames, and then `frame(out=None)`, which gives
+    uint8 [height, width]. After a reset, call `restart()` in place of `capture()`.
 
     It takes screens as colour indices, which is far cheaper than taking them in grey, and works
     only on the rows that have changed. ALE does not expose its palette, so it is asked for a grey
@@ -96,37 +100,15 @@ class ScreenReader:
     """
 
     def __init__(self, ale: Any, size: Size = (84, 84)) -> None:
-        self._size = _as_size(size)
-        self._reader = native_reader(ale, self._size)
-
-    def capture(self) -> None:
-        """Take the screen as it is now."""
-        self._reader.capture()
-
-    def restart(self) -> None:
-        """Take the screen as it is now and forget the earlier ones, as after a reset."""
-        self._reader.capture()
-        self._reader.repeat()
-
-    def frame(self, out: Bytes | None = None) -> Bytes:
-        """The brighter of the last two screens taken, as uint8 [height, width]."""
-        out = _output(out, self._size)
-        self._reader.write_frame(out)
-        return out
-
-
-def native_reader(ale: Any, size: tuple[int, int]) -> _core.ScreenReader:
-    """The compiled part of a `ScreenReader`, holding the screen as it is now."""
-    reader = _core.ScreenReader(ale, _shared_screen(ale.getScreenDims(), get_ident()), *size)
-    reader.capture()
-    reader.repeat()
-    return reader
+        super().__init__(ale, _shared_screen(*ale.getScreenDims(), get_ident()), *_as_size(size))
 
 
 @lru_cache(maxsize=16)
-def _shared_screen(shape: tuple[int, int], thread: int) -> Bytes:
+def _shared_screen(height: int, width: int, thread: int) -> Bytes:
     """One buffer for all of a thread's readers, so that it stays in the cache."""
-    return np.empty(shape, np.uint8)
+    memory = np.empty(height * width + CACHE_LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE_BYTES
+    return memory[start : start + height * width].reshape(height, width)
 
 
 @lru_cache(maxsize=64)
@@ -164,7 +146,9 @@ def _as_bytes(name: str, values: ArrayLike, least_axes: int) -> Bytes:
         raise InputError(
             f"{name} must have {least_axes} or more axes, not the shape {array.shape}."
         )
-    if array.dtype != np.uint8 and not (array.dtype.kind in "biu" and (array >> 8 == 0).all()):
+    if array.dtype != np.uint8 and (
+        array.dtype.kind not in "biu" or array.min(initial=0) < 0 or array.max(initial=0) > 255
+    ):
         raise InputError(f"{name} must be uint8, or integers from 0 to 255, not {array.dtype}.")
     return np.ascontiguousarray(array, np.uint8)
 

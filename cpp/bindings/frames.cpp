@@ -1,7 +1,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
-#include <algorithm>
+#include <climits>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -70,47 +70,71 @@ void to_grey(const py::array& pixels, int channels, py::array out) {
 class ScreenReader {
  public:
   // `screen` is working memory of the screen's shape, which one thread's readers may share.
-  ScreenReader(const py::object& ale, const py::array& screen, int height, int width,
+  ScreenReader(const py::object& ale, const py::buffer& screen, int height, int width,
                bool vectorise)
-      : series_({side(screen, 0), side(screen, 1)}, {height, width}, vectorise),
-        screen_(screen),
+      : screen_(screen.request(/*writable=*/true)),
+        screen_view_(screen),
+        series_(size_of(screen_), {height, width}, vectorise),
         act_(ale.attr("act")),
         game_over_(ale.attr("game_over")),
         get_screen_(ale.attr("getScreen")),
-        get_grey_screen_(ale.attr("getScreenGrayscale")) {}
+        get_grey_screen_(ale.attr("getScreenGrayscale")) {
+    restart();
+  }
 
   void capture() {
-    const std::size_t pixels = series_.screen_size().pixels();
-    call(get_screen_, screen_);
-    if (series_.push(bytes_of(screen_, pixels, "the screen"))) return;
+    call(get_screen_, screen_view_);
+    if (push()) return;
     const py::array greys = get_grey_screen_();
-    series_.learn(bytes_of(greys, pixels, "the grey screen"));
+    series_.learn(bytes_of(greys, series_.screen_size().pixels(), "the grey screen"));
   }
 
-  void repeat() { series_.repeat(); }
-
-  void write_frame(py::array out) {
-    series_.write_frame(writable_bytes_of(out, series_.frame_size().pixels(), "out"));
+  void restart() {
+    capture();
+    series_.repeat();
   }
 
-  py::tuple play(const py::bytes& presses, bool pooled, const py::array& out) {
-    std::int64_t reward = 0, played = 0;
-    bool over = false;
-    for (const char press : std::string_view(presses)) {
-      reward += call(act_, py::int_(static_cast<std::uint8_t>(press))).cast<std::int32_t>();
-      ++played;
-      // The game may end at any frame, and must then show that screen and the one before.
-      capture();
-      if ((over = game_over_().cast<bool>())) break;
+  py::array frame(const py::object& given) {
+    const auto [height, width] = series_.frame_size();
+    py::array out = given.is_none() ? py::array_t<std::uint8_t>({height, width})
+                                    : py::reinterpret_borrow<py::array>(given);
+    if (!py::isinstance<py::array>(out) || out.ndim() != 2 || out.shape(0) != height ||
+        out.shape(1) != width) {
+      throw py::value_error("out must be a NumPy array of the shape (" + std::to_string(height) +
+                            ", " + std::to_string(width) + ")");
     }
-    if (!pooled) repeat();
-    write_frame(out);
-    return py::make_tuple(reward, played, over);
+    series_.write_frame(writable_bytes_of(out, out.size(), "out"));
+    return out;
+  }
+
+  py::tuple play(const py::bytes& given) {
+    const std::string_view presses(given);
+    std::int64_t reward = 0;
+    std::size_t played = 0;
+    bool over = false, set_aside = false, exact = true;
+    while (played < presses.size() && !over) {
+      const py::int_ press(static_cast<std::uint8_t>(presses[played++]));
+      reward += call(act_, press).cast<std::int32_t>();
+      over = game_over_().ptr() == Py_True;
+      // A screen before the last two is needed only if the game ends on the next.
+      if (over && set_aside) exact = push();
+      set_aside = !over && played + 2 <= presses.size();
+      if (set_aside) {
+        call(get_screen_, screen_view_);
+      } else {
+        capture();
+      }
+    }
+    return py::make_tuple(reward, played, over, exact);
   }
 
  private:
-  static int side(const py::array& screen, int axis) {
-    return static_cast<int>(std::min<py::ssize_t>(screen.shape(axis), Resizer::kMaxSide + 1));
+  static ImageSize size_of(const py::buffer_info& screen) {
+    if (screen.ndim != 2 || screen.format != "B" || screen.strides[1] != 1 ||
+        screen.strides[0] != screen.shape[1] || screen.size > INT_MAX) {
+      throw py::value_error("screen must be a contiguous uint8 array with two axes");
+    }
+    return {static_cast<int>(screen.shape[0]), static_cast<int>(screen.shape[1])};
   }
 
   // pybind11's own call would build a tuple.
@@ -120,8 +144,11 @@ class ScreenReader {
     return py::reinterpret_steal<py::object>(result);
   }
 
+  bool push() { return series_.push(static_cast<const std::uint8_t*>(screen_.ptr)); }
+
+  py::buffer_info screen_;
+  py::memoryview screen_view_;  // ALE takes this faster than an array.
   ScreenSeries series_;
-  py::array screen_;
   py::object act_, game_over_, get_screen_, get_grey_screen_;
 };
 
@@ -145,12 +172,16 @@ void bind_frames(py::module_& module) {
       .def("pool", &pool, "palette"_a, "first"_a, "second"_a, "out"_a);
 
   py::class_<ScreenReader>(module, "ScreenReader")
-      .def(py::init<const py::object&, const py::array&, int, int, bool>(), "ale"_a, "screen"_a,
+      .def(py::init<const py::object&, const py::buffer&, int, int, bool>(), "ale"_a, "screen"_a,
            "height"_a, "width"_a, "vectorise"_a = true)
-      .def("capture", &ScreenReader::capture)
-      .def("repeat", &ScreenReader::repeat)
-      .def("write_frame", &ScreenReader::write_frame, "out"_a)
-      .def("play", &ScreenReader::play, "presses"_a, "pooled"_a, "out"_a);
+      .def("capture", &ScreenReader::capture, "Take the screen as it is now.")
+      .def("restart", &ScreenReader::restart, "Take the screen and forget the earlier ones.")
+      .def("frame", &ScreenReader::frame, "out"_a = py::none(),
+           "The brighter of the last two screens taken, as uint8 [height, width].")
+      .def("_play", &ScreenReader::play, "presses"_a,
+           "Play one ALE action a frame until the game is over, and take the last two screens. "
+           "Returns the reward, the frames played, whether it is over, and whether the colours "
+           "of both screens are known.");
 }
 
 }  // namespace rainbowx

@@ -11,7 +11,7 @@ import numpy as np
 from rainbowx.envs.emulator import Cartridge, Emulator
 from rainbowx.envs.interface import Arrays, ObservationSpec
 from rainbowx.envs.settings import AtariSettings
-from rainbowx.frames import native_reader
+from rainbowx.frames import ScreenReader
 
 NOOP, FIRE = 0, 1
 CONSOLE_FRAMES_PER_SECOND = 60
@@ -52,7 +52,7 @@ class AtariEnv:
         self._emulator = emulator
         self._presses = [bytes([button]) * settings.frame_skip for button in buttons]
         self._pooled = settings.frame_skip > 1
-        self._screens = native_reader(emulator.ale, settings.size)
+        self._screens = ScreenReader(emulator.ale, settings.size)
         self._max_frames = settings.max_frames or sys.maxsize
         self._random = Random()
         self._seed = self._frames = self._sticky_draws = 0
@@ -73,17 +73,22 @@ class AtariEnv:
             if emulator.ale.game_over():
                 self._new_game()
         self.score, self.steps, self.lives = 0.0, 0, emulator.ale.lives()
-        self._screens.capture()
-        self._screens.repeat()
-        self._screens.write_frame(frame)
+        self._screens.restart()
+        self._screens.frame(frame)
 
     def step(self, action: int, frame: np.ndarray) -> tuple[float, bool, bool]:
         emulator = self._emulator
         presses = self._presses[action][: self._max_frames - self._frames]
         if self._settings.sticky:
             presses = self._delayed(presses)
-        reward, played, over = self._screens.play(presses, self._pooled, frame)
+        reward, played, over, colours_known = self._screens._play(presses)
         emulator.presses += presses[:played]
+        # A colour is learned while it is on the screen, so go back for one that was missed.
+        if not colours_known and not emulator.restore(emulator.state(), self._screens.capture):
+            raise RuntimeError("the emulator did not repeat the end of a game")
+        if not self._pooled:
+            self._screens.restart()
+        self._screens.frame(frame)
         self._frames += played
         self.score += reward
         self.steps += 1

@@ -72,7 +72,9 @@ class AtariVectorEnv(VectorEnv):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
         self._ids = np.arange(self.num_envs)
-        self._pages = np.zeros(self.num_envs, np.intp)  # Where on the board each stack is.
+        self._stacks = self._fleet.board.stacks[0]
+        self._every = np.ones(self.num_envs, bool)
+        self._games: list[int] = []  # The environments whose game ended in the latest results.
         self._busy: dict[Runner, np.ndarray] = {}  # With the ids that each was sent, oldest first.
         self._started = False
         # For an episode that has ended but not been reset: RESET, or STAND if the game goes on.
@@ -96,7 +98,7 @@ class AtariVectorEnv(VectorEnv):
         ]
         if mask.all():
             self._finish(list(self._busy))
-        self._require_idle("reset")
+        self._require_idle("A reset")
         if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
         self._fleet.each("seed", streams)
@@ -108,7 +110,7 @@ class AtariVectorEnv(VectorEnv):
         self._finish(list(self._busy))
         self._started = True
         lives = self._fleet.board.lives.copy()
-        return self._stacks(self._ids), _info(lives, np.zeros(self.num_envs, bool), mask)
+        return self._stacks.copy(), _info(lives, np.zeros(self.num_envs, bool), mask)
 
     def step(self, actions: ArrayLike) -> Transition:
         """Returns observations, float32 rewards, terminated, truncated and info."""
@@ -134,7 +136,8 @@ class AtariVectorEnv(VectorEnv):
                 raise ResetNeeded(f"Environments {ids[restarts < 0]} have ended: reset them.")
             orders = np.where(restarts, restarts, orders.astype(np.int64))
         self._start(orders, ids)
-        self._restarts[ids] = 0
+        if not self._same_step:
+            self._restarts[ids] = 0
 
     def recv(self) -> Transition:
         """Wait only for the first worker to finish. ``info["env_id"]`` names the rows."""
@@ -148,7 +151,7 @@ class AtariVectorEnv(VectorEnv):
 
     def render(self) -> tuple[np.ndarray, ...]:
         """Each game's screen, as RGB uint8 [H, W, 3]."""
-        self._require_idle("render")
+        self._require_idle("Rendering")
         return tuple(self._fleet.render(index) for index in range(self.num_envs))
 
     def close_extras(self, **_: Any) -> None:
@@ -164,45 +167,45 @@ class AtariVectorEnv(VectorEnv):
     def _start(self, orders: np.ndarray, ids: np.ndarray) -> None:
         fleet = self._fleet
         fleet.check_open()
-        shares = {}
-        for runner in fleet.runners:
-            first, end = runner.indices.start, runner.indices.stop
-            own = ids[first:end] if ids is self._ids else np.sort(ids[(first <= ids) & (ids < end)])
-            if len(own):
-                shares[runner] = own
-                if runner in self._busy:
-                    raise RunError(f"Environments {first} to {end - 1} are still taking a step.")
-        if len(ids) < self.num_envs:
+        if ids is self._ids:
+            self._require_idle("A step")
+            shares = dict.fromkeys(fleet.runners, ids)
+            fleet.board.orders[:] = orders
+        else:
+            shares = {runner: ids for runner in fleet.runners if np.isin(ids, runner.indices).any()}
+            if shares.keys() & self._busy:
+                raise RunError(f"Some of {ids} are in a worker that is still taking a step.")
             for runner in shares:
                 fleet.board.orders[runner.indices] = STAND
-        fleet.board.orders[ids] = orders
+            fleet.board.orders[ids] = orders
         for runner in shares:
-            page = int(self._pages[runner.indices.start])
-            fleet.post(runner, "step", page, 1 - page)
+            fleet.post(runner, "step", 0, 0)
         self._busy.update(shares)
 
     def _finish(self, runners: list[Runner]) -> np.ndarray:
-        """Wait for these runners. Returns the ids that they were sent, in order."""
-        ids = []
-        self._games: list[int] = []
-        for runner in sorted(runners, key=lambda runner: runner.indices.start):
-            self._games += (game.env for game in self._fleet.result(runner))
-            self._pages[runner.indices.start : runner.indices.stop] ^= 1
-            ids.append(self._busy.pop(runner))
-        return np.concatenate(ids) if ids else self._ids[:0]
+        """Wait for these runners. Returns those of their ids that were sent an order, sorted."""
+        self._games = [game.env for runner in runners for game in self._fleet.result(runner)]
+        sent = [self._busy.pop(runner) for runner in runners]
+        if len(runners) == len(self._fleet.runners) and all(ids is self._ids for ids in sent):
+            return self._ids
+        own = (np.intersect1d(ids, run.indices) for ids, run in zip(sent, runners, strict=True))
+        return np.sort(np.concatenate([self._ids[:0], *own]))
 
     def _transition(self, ids: np.ndarray) -> Transition:
+        def rows(array: np.ndarray) -> np.ndarray:
+            return array.copy() if ids is self._ids else array[ids]
+
         board = self._fleet.board
-        terminated, truncated = board.terminated[ids], board.truncated[ids]
-        info = _info(board.lives[ids], board.life_lost[ids], np.ones(len(ids), bool))
-        if self._games or terminated.any():
+        terminated, truncated = rows(board.terminated), rows(board.truncated)
+        info = _info(rows(board.lives), rows(board.life_lost), rows(self._every))
+        if self._games or (self.settings.life_terminal and terminated.any()):
             ended = terminated | truncated
             if self._same_step:
                 info = self._with_final_steps(info, ids, ended)
             else:
                 self._restarts[ids[ended]] = STAND
                 self._restarts[self._games] = RESET
-        return self._stacks(ids), board.reward[ids], terminated, truncated, info
+        return rows(self._stacks), rows(board.reward), terminated, truncated, info
 
     def _with_final_steps(self, last: Info, ids: np.ndarray, ended: np.ndarray) -> Info:
         """Move each final observation into the info, and put the new game's in its place."""
@@ -210,10 +213,9 @@ class AtariVectorEnv(VectorEnv):
         final_obs, lives = np.full(len(ids), None, object), last["lives"].copy()
         for row in np.flatnonzero(ended):
             env = ids[row]
-            stack = board.stacks[self._pages[env], env]
-            final_obs[row] = stack.copy()
+            final_obs[row] = self._stacks[env].copy()
             if env in self._games:
-                stack[...], lives[row] = board.first_frames[env], board.first_lives[env]
+                self._stacks[env], lives[row] = board.first_frames[env], board.first_lives[env]
         return {
             **last,
             "lives": lives,
@@ -223,18 +225,15 @@ class AtariVectorEnv(VectorEnv):
             "_final_info": ended.copy(),
         }
 
-    def _stacks(self, ids: np.ndarray) -> np.ndarray:
-        return self._fleet.board.stacks[self._pages[ids], ids]
-
     def _waiting(self, method: str) -> list[Runner]:
         self._fleet.check_open()
         if not self._busy:
             raise RunError(f"{method}() has nothing to wait for: no actions have been sent.")
         return list(self._busy)
 
-    def _require_idle(self, method: str) -> None:
+    def _require_idle(self, what: str) -> None:
         if self._busy:
-            raise RunError(f"{method}() cannot be called while a step is under way.")
+            raise RunError(f"{what} cannot begin while a step is under way.")
 
     def _check_ids(self, env_ids: ArrayLike) -> np.ndarray:
         ids = np.atleast_1d(env_ids)

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from rainbowx.envs.interface import ObservationSpec
+from rainbowx.frames import CACHE_LINE_BYTES
 
 # An order is an action, or one of these.
 STAND, RESET = -1, -2
 
 PAGES = 3
-CACHE_LINE_BYTES = 64
 
 
 class Board:
     """Views of one block of memory, which may be shared between processes.
 
     Attributes:
-        stacks: [PAGES, count, history, *frame_shape]. A step reads one page and writes another.
+        stacks: [PAGES, count, history, *frame_shape]. A step reads a page and writes a page.
         first_frames: [count, *frame_shape]: how the next episode began, where one just ended.
         first_lives: [count], likewise.
         orders, reward, terminated, truncated, life_lost, lives: [count].

@@ -13,6 +13,8 @@ RewardClip = float | Literal["sign"] | None
 
 MAX_SIDE_PIXELS = 4096
 MAX_HISTORY = 1024
+MAX_FRAME_SKIP = 1024
+MAX_NOOPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,10 @@ class AtariSettings:
         _store(
             self,
             game=resolve_game(self.game),
-            frame_skip=whole_number("frame_skip", self.frame_skip, 1),
+            frame_skip=whole_number("frame_skip", self.frame_skip, 1, MAX_FRAME_SKIP),
             history=whole_number("history", self.history, 1, MAX_HISTORY),
             size=frame_size(self.size),
-            noop_max=whole_number("noop_max", self.noop_max, 0),
+            noop_max=whole_number("noop_max", self.noop_max, 0, MAX_NOOPS),
             sticky=float(self.sticky),
             life_terminal=_flag("life_terminal", self.life_terminal),
             fire_on_reset=_flag("fire_on_reset", self.fire_on_reset),
@@ -138,7 +140,8 @@ def frame_size(size: Any) -> tuple[int, int]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    return real and abs(value) < math.inf
 
 
 def _optional_number(name: str, value: Any, least: int) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rainbowx.envs.board import RESET, Board
+from rainbowx.envs.board import RESET, STAND, Board
 from rainbowx.envs.interface import Arrays, Recipe
 from rainbowx.envs.settings import RewardClip
 
@@ -39,7 +39,8 @@ class Shard:
         self._orders = board.orders[rows]
         self._pages = list(board.stacks[:, rows])
         self._newest = [list(page[:, -1]) for page in self._pages]
-        self._stacked = recipe.spec.history > 1
+        self._page_bytes = [page.reshape(-1).view(np.uint8).data for page in self._pages]
+        self._shift_bytes = board.first_frames[0].nbytes if recipe.spec.history > 1 else 0
         # A memoryview sets one element in half of NumPy's time.
         self._results: list[Any] = [
             array[rows].data
@@ -60,14 +61,18 @@ class Shard:
                 self._envs[i].forget()
 
     def step(self, source: int, target: int) -> list[Game]:
-        """Carry out the board's orders, from the stacks on one page to those on another."""
+        """Carry out the board's orders, from the stacks on one page to that or another page."""
         before, after, newest = self._pages[source], self._pages[target], self._newest[target]
         rewards, terminals, truncations, lost_lives, lives = self._results
         clip, life_terminal = self._rules.reward_clip, self._rules.life_terminal
         games = []
-        if self._stacked:
-            after[:, :-1] = before[:, 1:]
-        for i, order in enumerate(self._orders.tolist()):
+        orders = self._orders.tolist()
+        if source == target and STAND in orders:
+            before = before.copy()
+        if shift := self._shift_bytes:
+            # One move shifts every stack. What lands on each newest frame is written over below.
+            self._page_bytes[target][:-shift] = self._page_bytes[source][shift:]
+        for i, order in enumerate(orders):
             env = self._envs[i]
             if order < 0:
                 if order == RESET:

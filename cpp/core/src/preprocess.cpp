@@ -205,20 +205,18 @@ bool ScreenSeries::push(const std::uint8_t* screen) {
   repeat();
   const std::size_t width = screen_size().width;
   moved_count_ = differing_rows(screen, newer_.data(), screen_size(), moved_.data(), vectorise_);
-  // Before anything is learned, even a row that has not moved has an unknown colour.
-  bool known = learned_;
   for (std::size_t i = 0; i < moved_count_; ++i) {
     const std::size_t at = moved_[i] * width;
-    std::memcpy(&older_[at], &newer_[at], width);
-    std::memcpy(&newer_[at], screen + at, width);
-    known &= palette_.covers(screen + at, width);
+    std::memcpy(older_.data() + at, newer_.data() + at, width);
+    std::memcpy(newer_.data() + at, screen + at, width);
+    learned_ &= palette_.covers(screen + at, width);
     stale_[moved_[i]] = true;
   }
-  return known;
+  return learned_;
 }
 
 void ScreenSeries::learn(const std::uint8_t* greys) {
-  palette_.learn(newer_.data(), greys, newer_.size());
+  palette_.learn(newer_.data(), greys, screen_size().pixels());
   std::fill(stale_.begin(), stale_.end(), true);
   learned_ = true;
 }
@@ -236,7 +234,8 @@ void ScreenSeries::write_frame(std::uint8_t* out) {
     next += moved;
     if (!stale_[y]) continue;
     const std::size_t at = y * width;
-    palette_.brightest(&newer_[at], moved ? &older_[at] : &newer_[at], width, &grey_[at]);
+    palette_.brightest(newer_.data() + at, (moved ? older_ : newer_).data() + at, width,
+                       grey_.data() + at);
   }
   resizer_.resize(grey_.data(), frame_.data(), stale_.data());
   std::fill(stale_.begin(), stale_.end(), false);

@@ -21,6 +21,19 @@ struct ImageSize {
   std::size_t pixels() const { return static_cast<std::size_t>(height) * width; }
 };
 
+// Zeroed bytes that begin on a cache line, so that no vector load from a screen straddles two.
+class AlignedBytes {
+ public:
+  explicit AlignedBytes(std::size_t count) : lines_(count / sizeof(Line) + 1) {}
+  std::uint8_t* data() { return reinterpret_cast<std::uint8_t*>(lines_.data()); }
+
+ private:
+  struct alignas(64) Line {
+    std::uint8_t bytes[64];
+  };
+  std::vector<Line> lines_;
+};
+
 // The grey level of each of 256 colour indices, filled in as colours are met.
 class Palette {
  public:
@@ -104,7 +117,7 @@ class ScreenSeries {
   ImageSize screen_size() const { return resizer_.source(); }
   ImageSize frame_size() const { return resizer_.target(); }
 
-  // Adds a screen of colour indices. If it returns false, a colour is new: call learn().
+  // Adds a screen of colour indices. If it returns false, a colour may be new: call learn().
   bool push(const std::uint8_t* screen);
 
   // Takes the newest screen in grey, to learn its colours.
@@ -117,10 +130,11 @@ class ScreenSeries {
 
  private:
   bool vectorise_;
-  bool learned_ = false;
+  bool learned_ = false;  // Whether every colour of newer_ is known.
   Resizer resizer_;
   Palette palette_;
-  std::vector<std::uint8_t> newer_, older_, grey_, frame_;
+  AlignedBytes newer_, older_, grey_;
+  std::vector<std::uint8_t> frame_;
   std::vector<int> moved_;  // The rows in which the two differ; older_ holds no others.
   std::size_t moved_count_ = 0;
   std::vector<std::uint8_t> stale_;  // For each row, whether grey_ is out of date.

@@ -1,0 +1,28 @@
+"""Playing a pool, and keeping what happened in a form that can be compared."""
+
+from zlib import crc32
+
+import numpy as np
+
+from rainbowx.envs.pool import Step
+
+
+def step(pool, actions, active=None):
+    """One step, copied so that it outlives the next."""
+    pool.send(np.broadcast_to(actions, pool.count), active)
+    *arrays, games = pool.receive()
+    return Step(*map(np.copy, arrays), games)
+
+
+def trace(pool, steps, seed=0):
+    """A digest of each of `steps` random steps, with the games that ended in it."""
+    table = np.random.default_rng(seed).integers(pool.spec.actions, size=(steps, pool.count))
+    digests = []
+    for actions in table:
+        *arrays, games = step(pool, actions)
+        digests.append(([crc32(array) for array in (*arrays, pool.obs)], games))
+    return digests
+
+
+def games_in(digests):
+    return [game for _, games in digests for game in games]

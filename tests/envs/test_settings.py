@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from rainbowx.envs.settings import AtariSettings, GymSettings
+from rainbowx.errors import InputError
+
+
+def test_equal_meanings_give_equal_settings():
+    loose = AtariSettings("ALE/Pong-v5", size=84, max_frames=1e5, history=np.int8(4), reward_clip=1)
+    plain = AtariSettings("pong", size=[84, 84], max_frames=100_000, reward_clip=1.0)
+    assert repr(loose) == repr(plain)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"frame_skip": 0},
+        {"frame_skip": 2.5},
+        {"frame_skip": 10**12},
+        {"history": True},
+        {"size": (84,)},
+        {"size": (84, 0)},
+        {"noop_max": -1},
+        {"noop_max": 10**400},
+        {"sticky": 1},
+        {"sticky": float("nan")},
+        {"life_terminal": "no"},
+        {"reward_clip": 0},
+        {"reward_clip": "yes"},
+        {"max_frames": 30},
+        {"mode": -1},
+    ],
+    ids=lambda values: str(values)[:30],
+)
+def test_a_bad_atari_value_is_named(values):
+    with pytest.raises(InputError, match=next(iter(values))):
+        AtariSettings("pong", **values)
+
+
+@pytest.mark.parametrize("values", [{"id": ""}, {"kwargs": [1]}, {"max_steps": 0}, {"size": "big"}])
+def test_a_bad_gymnasium_value_is_named(values):
+    with pytest.raises(InputError, match=next(iter(values))):
+        GymSettings(**{"id": "CartPole-v1", **values})
