@@ -1,14 +1,11 @@
 """Turns what people pass into the arrays that the compiled core takes, or says what is wrong."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Shape = tuple[int, ...]
-
-BOOL, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "int64", "float32", "float64"))
+BOOL, INT64, FLOAT64 = np.dtype("bool"), np.dtype("int64"), np.dtype("float64")
 
 
 def whole_number(name: str, value: Any) -> int:
@@ -36,7 +33,7 @@ def numeric(name: str, value: Any, kinds: str = "biuf") -> NDArray[Any]:
 
 
 def floats(name: str, value: Any) -> NDArray[np.float64]:
-    return numeric(name, value).astype(FLOAT64, "C", copy=False)
+    return _packed(numeric(name, value), FLOAT64)
 
 
 def integers(name: str, value: Any, kinds: str = "iuf") -> NDArray[np.int64]:
@@ -52,7 +49,7 @@ def frames(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """An array of `dtype`, if no value can change on the way."""
     array = numeric(name, value, "biufc")
     if array.dtype == dtype or np.can_cast(array.dtype, dtype):
-        return array.astype(dtype, "C", copy=False)
+        return _packed(array, dtype)
     while isinstance(value, list | tuple) and value:
         value = value[0]
     if hasattr(value, "dtype") or array.dtype.kind == "c":
@@ -61,19 +58,17 @@ def frames(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         )
     # Python's own numbers have no width, so they are judged by their values.
     if dtype.kind in "fc":
-        return array.astype(dtype)
+        return _packed(array, dtype)
     return _exactly(name, array, dtype, f"values that fit {dtype}")
 
 
-def check_shape(name: str, array: NDArray[Any], shapes: Collection[Shape]) -> None:
-    if array.shape not in shapes:
-        expected = " or ".join(map(str, shapes))
-        raise ValueError(f"{name} has shape {array.shape}; expected {expected}")
+def _packed(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return array.astype(dtype, "C", copy=not array.flags.aligned)
 
 
 def _exactly(name: str, array: NDArray[Any], dtype: np.dtype[Any], expected: str) -> NDArray[Any]:
     if array.dtype is dtype or np.can_cast(array.dtype, dtype):
-        return array.astype(dtype, "C", copy=False)
+        return _packed(array, dtype)
     with np.errstate(invalid="ignore"):
         converted = array.astype(dtype, "C")
     if (changed := np.flatnonzero(converted != array)).size:

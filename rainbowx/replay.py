@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from rainbowx import _core
 from rainbowx._core import SnapshotError
-from rainbowx.arguments import (
-    FLOAT32,
-    INT64,
-    Shape,
-    check_shape,
-    flags,
-    floats,
-    frames,
-    integers,
-    whole_number,
-)
+from rainbowx.arguments import flags, floats, frames, integers, whole_number
 
 __all__ = ["Batch", "Replay", "SnapshotError"]
 
@@ -54,7 +44,7 @@ class Batch:
     """[B, history, *frame_shape] The stack one step after obs."""
 
 
-_REQUIRED_FIELDS = 7
+_fields_of = attrgetter(*Batch.__annotations__)
 
 
 class Replay:
@@ -118,6 +108,7 @@ class Replay:
         )
         if math.prod(self.frame_shape) * self.dtype.itemsize != settings.frame_bytes:
             raise ValueError("the frame's shape does not match its size")
+        self._arrays = _core.ReplayArrays(core, self.frame_shape, self.dtype)
         self.seed: int | None = label.get("seed")
         self.capacity, self.envs, self.history = settings.capacity, settings.envs, settings.history
         self.n_step, self.gamma, self.alpha = settings.n_step, settings.gamma, settings.alpha
@@ -152,21 +143,17 @@ class Replay:
 
         An `obs` that is not the environment's last `next_obs` ends that episode as truncated.
         """
-        count = self.envs
-        if env_ids is not None:
-            env_ids = integers("env_ids", env_ids)
-            count = env_ids.size
-        obs, next_obs = frames("obs", obs, self.dtype), frames("next_obs", next_obs, self.dtype)
-        action, reward = integers("action", action, "biuf"), floats("reward", reward)
-        terminated, truncated = flags("terminated", terminated), flags("truncated", truncated)
-        stacks, stacks_or_frames, columns = _step_shapes(count, self.history, self.frame_shape)
-        check_shape("obs", obs, stacks)
-        check_shape("next_obs", next_obs, stacks_or_frames)
-        check_shape("action", action, columns)
-        check_shape("reward", reward, columns)
-        check_shape("terminated", terminated, columns)
-        check_shape("truncated", truncated, columns)
-        self._core.add(obs, action, reward, next_obs, terminated, truncated, env_ids)
+        if self._arrays.add(obs, action, reward, next_obs, terminated, truncated, env_ids):
+            return
+        self._arrays.add(
+            frames("obs", obs, self.dtype),
+            integers("action", action, "biuf"),
+            floats("reward", reward),
+            frames("next_obs", next_obs, self.dtype),
+            flags("terminated", terminated),
+            flags("truncated", truncated),
+            None if env_ids is None else integers("env_ids", env_ids),
+        )
 
     def sample(
         self,
@@ -183,21 +170,11 @@ class Replay:
         for `rewards`, `horizon` and `successor`; `out` gets those that it has arrays for. Raises
         ValueError while `sampleable(member)` is 0.
         """
-        layout = _layout(batch_size, self.history, self.frame_shape, self.dtype, self.n_step)
-        if out is None:
-            wanted = layout if details else layout[:_REQUIRED_FIELDS]
-            out = Batch(*[np.empty(shape, dtype) for _, shape, dtype in wanted])
-        arrays = [getattr(out, name) for name, _, _ in layout]
-        for position, (name, shape, dtype) in enumerate(layout):
-            array = arrays[position]
-            if array is None and position >= _REQUIRED_FIELDS and not details:
-                continue
-            if not isinstance(array, np.ndarray) or array.shape != shape or array.dtype != dtype:
-                raise ValueError(
-                    f"out.{name} is {_describe(array)}; expected a NumPy array of {dtype}, {shape}"
-                )
-        self._core.sample(beta, member, self._threads, *arrays)
-        return out
+        if type(batch_size) is not int:
+            batch_size = whole_number("batch_size", batch_size)
+        fields = None if out is None else _fields_of(out)
+        arrays = self._arrays.sample(batch_size, beta, member, self._threads, details, fields)
+        return Batch(*arrays) if out is None else out
 
     def update_priorities(self, keys: ArrayLike, errors: ArrayLike, *, member: int = 0) -> None:
         """Set the priorities of `keys` [B] to `errors` [B] to the power alpha.
@@ -205,10 +182,8 @@ class Replay:
         Errors must be finite and not negative, and count as at least 1e-8. Keys that have been
         overwritten since they were drawn are skipped.
         """
-        keys, errors = integers("keys", keys), floats("errors", errors)
-        if errors.shape != keys.shape and (errors.size != keys.size or keys.ndim > 1):
-            check_shape("errors", errors, [keys.shape])
-        self._core.update_priorities(keys, errors, member)
+        if not self._arrays.update_priorities(keys, errors, member):
+            self._arrays.update_priorities(integers("keys", keys), floats("errors", errors), member)
 
     def priorities(self, keys: ArrayLike | None = None, *, member: int = 0) -> NDArray[np.float64]:
         """The priorities [B] of `keys` [B], or of all of `self.keys`, with alpha applied.
@@ -259,7 +234,7 @@ class Replay:
     def copy(self) -> "Replay":
         """An independent replay that continues exactly as this one would."""
         twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self), _core=self._core.copy())
+        twin._adopt(self._core.copy(), self.threads)
         return twin
 
     __copy__ = copy
@@ -274,7 +249,7 @@ class Replay:
         )
 
 
-def _frame_type(frame_shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
+def _frame_type(frame_shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
     sides = frame_shape if np.iterable(frame_shape) else [frame_shape]
     shape, dtype = tuple(whole_number("frame_shape", side) for side in sides), np.dtype(dtype)
     if any(side < 1 for side in shape):
@@ -282,44 +257,3 @@ def _frame_type(frame_shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
     if dtype.kind not in "biufc":
         raise ValueError(f"dtype is {dtype}; expected a numeric one")
     return shape, dtype
-
-
-@lru_cache
-def _step_shapes(count: int, history: int, frame_shape: Shape) -> tuple[list[Shape], ...]:
-    """The shapes that `add` takes for obs, for next_obs and for the other arguments."""
-    leads = [(count,), ()] if count == 1 else [(count,)]
-
-    def shapes(*depths: Shape) -> list[Shape]:
-        every = ((*lead, *depth, *frame_shape) for lead in leads for depth in depths)
-        return list(dict.fromkeys(every))
-
-    stacks = shapes((history,), ()) if history == 1 else shapes((history,))
-    return stacks, shapes((history,), (), (1,)), [*leads, (count, 1)]
-
-
-@lru_cache
-def _layout(
-    batch_size: int, history: int, frame_shape: Shape, dtype: np.dtype[Any], n_step: int
-) -> list[tuple[str, Shape, np.dtype[Any]]]:
-    """The name, shape and dtype of each field of a Batch, in order."""
-    if (size := whole_number("batch_size", batch_size)) < 1:
-        raise ValueError(f"batch_size is {size}; expected 1 or more")
-    stacks, column = (size, history, *frame_shape), (size,)
-    return [
-        ("obs", stacks, dtype),
-        ("action", column, INT64),
-        ("reward", column, FLOAT32),
-        ("discount", column, FLOAT32),
-        ("next_obs", stacks, dtype),
-        ("weight", column, FLOAT32),
-        ("key", column, INT64),
-        ("rewards", (size, n_step), FLOAT32),
-        ("horizon", column, INT64),
-        ("successor", stacks, dtype),
-    ]
-
-
-def _describe(value: object) -> str:
-    if isinstance(value, np.ndarray):
-        return f"an array of {value.dtype}, {value.shape}"
-    return "None" if value is None else f"a {type(value).__name__}"

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rainbowx import _core
-from rainbowx.arguments import check_shape, floats, integers, whole_number
+from rainbowx.arguments import floats, integers, whole_number
 
 
 class SumTree:
@@ -41,7 +41,8 @@ class SumTree:
         """Set the leaves `indices` [B] to `values` [B] or one value. The last of a repeat wins."""
         indices, values = integers("indices", indices), floats("values", values)
         if values.shape != indices.shape:
-            check_shape("values", values, (indices.shape, ()))
+            if values.ndim:
+                raise ValueError(f"values has shape {values.shape}; expected {indices.shape}")
             values = np.full(indices.shape, values)
         self._tree.set(indices, values)
 

@@ -3,6 +3,7 @@
 namespace rainbowx {
 void bind_frames(pybind11::module_& module);
 void bind_replay(pybind11::module_& module);
+void bind_replay_arrays(pybind11::module_& module);
 void bind_sum_tree(pybind11::module_& module);
 }  // namespace rainbowx
 
@@ -10,5 +11,6 @@ PYBIND11_MODULE(_core, module) {
   module.doc() = "The compiled core of rainbowx. Use it through the package's public modules.";
   rainbowx::bind_frames(module);
   rainbowx::bind_replay(module);
+  rainbowx::bind_replay_arrays(module);
   rainbowx::bind_sum_tree(module);
 }

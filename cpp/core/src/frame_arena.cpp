@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "frame_codec.h"
-
 namespace rainbowx {
 namespace {
 
@@ -19,11 +17,7 @@ std::size_t page_bytes_for(std::size_t frame_bytes) {
 
 }  // namespace
 
-FrameArena::FrameArena(std::size_t frame_bytes)
-    : frame_bytes_(frame_bytes),
-      page_bytes_(page_bytes_for(frame_bytes)),
-      scratch_frame_(frame_bytes),
-      scratch_positions_(frame_bytes / kWordBytes * sizeof(std::uint32_t)) {}
+FrameArena::FrameArena(std::size_t frame_bytes) : page_bytes_(page_bytes_for(frame_bytes)) {}
 
 std::byte* FrameArena::take_page() {
   if (std::byte* page = free_page_) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <vector>
 
 #include "rainbowx/zeroed_memory.h"
@@ -17,18 +16,12 @@ class FrameArena {
   std::byte* take_page();
   void return_page(std::byte* page) noexcept;
 
-  std::size_t frame_bytes() const { return frame_bytes_; }
   std::size_t page_bytes() const { return page_bytes_; }
   // Every page ever taken: returned pages stay resident until they are used again.
   std::size_t nbytes() const { return pages_ * page_bytes_; }
 
-  // Scratch space for one frame, and for a position for each of its words.
-  std::byte* scratch_frame() { return scratch_frame_.data(); }
-  std::uint32_t* scratch_positions() { return scratch_positions_.data<std::uint32_t>(); }
-
  private:
-  std::size_t frame_bytes_, page_bytes_;
-  ZeroedMemory scratch_frame_, scratch_positions_;
+  std::size_t page_bytes_;
   std::vector<ZeroedMemory> slabs_;
   std::size_t slab_used_bytes_ = 0, pages_ = 0;
   std::byte* free_page_ = nullptr;  // Each free page begins with the address of the next.

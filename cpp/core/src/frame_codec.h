@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <span>
 
+#include "rainbowx/zeroed_memory.h"
+
 namespace rainbowx {
 
 // A frame, held as its differences from an earlier one, the key, which is held whole. Decoding is
@@ -18,23 +20,36 @@ struct EncodedFrame {
   std::uint32_t words;
 };
 
-inline constexpr std::size_t kWordBytes = 8;
+// Const calls may run together. The vector and the portable code give equal bytes.
+class FrameCodec {
+ public:
+  using Bytes = std::span<const std::byte>;
 
-constexpr std::size_t delta_bytes(std::size_t words, std::size_t frame_bytes) {
-  return words * (kWordBytes + 1) + frame_bytes % kWordBytes;
-}
+  explicit FrameCodec(std::size_t frame_bytes, bool vectorise = true);
 
-// Lists the words that a delta must hold, and returns their number. `positions` needs room for
-// every word of the frame.
-std::uint32_t find_changes(const std::byte* frame, const std::byte* key, std::size_t frame_bytes,
-                           std::uint32_t* positions);
+  std::size_t frame_bytes() const { return frame_bytes_; }
+  std::size_t delta_bytes(std::size_t words) const;
+  // The delta, or all of a key.
+  Bytes own_bytes(const EncodedFrame& frame) const;
 
-void write_delta(const std::byte* frame, std::size_t frame_bytes,
-                 std::span<const std::uint32_t> positions, std::byte* delta);
+  // Returns how many words the delta needs. `write_delta` then writes that of the same frame.
+  std::uint32_t find_changes(const std::byte* frame, const std::byte* key);
+  void write_delta(const std::byte* frame, std::uint32_t words, std::byte* delta) const;
+  // Whether every patch of a delta from outside has a place of its own within the frame.
+  bool is_valid_delta(const std::byte* delta, std::uint32_t words) const;
 
-// Whether every patch of a delta from outside lands within the frame.
-bool is_valid_delta(const std::byte* delta, std::uint32_t words, std::size_t frame_bytes);
+  // Fetches `soon` and `also_soon` into the cache on the way, while the stores hold it up.
+  void decode(const EncodedFrame& frame, std::byte* out, Bytes soon = {},
+              Bytes also_soon = {}) const;
+  // Whether `encoded` would decode to `frame`.
+  bool matches(const EncodedFrame& encoded, const std::byte* frame) const;
 
-void decode(const EncodedFrame& frame, std::size_t frame_bytes, std::byte* out);
+  struct Loops;
+
+ private:
+  std::size_t frame_bytes_;
+  const Loops* loops_;
+  ZeroedMemory positions_;
+};
 
 }  // namespace rainbowx

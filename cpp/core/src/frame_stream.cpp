@@ -15,28 +15,26 @@ constexpr std::uint32_t kKeyMark = std::numeric_limits<std::uint32_t>::max();
 }  // namespace
 
 void FrameStream::append(const std::byte* frame) {
-  const std::size_t frame_bytes = arena_->frame_bytes();
   if (!frames_.empty()) {
-    std::uint32_t* positions = arena_->scratch_positions();
-    const std::uint32_t words = find_changes(frame, frames_.back().key, frame_bytes, positions);
-    if (!is_time_for_key(delta_bytes(words, frame_bytes))) {
-      write_delta(frame, frame_bytes, {positions, words}, push_delta(words));
+    const std::uint32_t words = codec_->find_changes(frame, frames_.back().key);
+    if (!is_time_for_key(codec_->delta_bytes(words))) {
+      codec_->write_delta(frame, words, push_delta(words));
       return;
     }
   }
-  std::memcpy(push_key(), frame, frame_bytes);
+  std::memcpy(push_key(), frame, codec_->frame_bytes());
 }
 
 // A run's mean cost is lowest if it ends when deltas begin to cost more than that mean. Waiting
 // for some excess to build up keeps a brief flash from ending it.
 bool FrameStream::is_time_for_key(std::size_t bytes) const {
-  const std::size_t frame_bytes = arena_->frame_bytes();
+  const std::size_t frame_bytes = codec_->frame_bytes();
   return bytes >= frame_bytes - frame_bytes / 4 || run_.frames >= kMaxRunFrames ||
          run_.excess_bytes > static_cast<std::int64_t>(frame_bytes / 8);
 }
 
 std::byte* FrameStream::push_key() {
-  const std::int64_t bytes = arena_->frame_bytes();
+  const std::int64_t bytes = codec_->frame_bytes();
   std::byte* key = allocate(bytes);
   frames_.push_back({key, nullptr, 0});
   run_ = {.frames = 1, .bytes = bytes};
@@ -44,7 +42,7 @@ std::byte* FrameStream::push_key() {
 }
 
 std::byte* FrameStream::push_delta(std::uint32_t words) {
-  const std::int64_t bytes = delta_bytes(words, arena_->frame_bytes());
+  const std::int64_t bytes = codec_->delta_bytes(words);
   std::byte* delta = allocate(bytes);
   frames_.push_back({frames_.back().key, delta, words});
   const std::int64_t excess_bytes = run_.excess_bytes + bytes - run_.bytes / run_.frames;
@@ -62,18 +60,21 @@ std::byte* FrameStream::allocate(std::size_t bytes) {
 }
 
 bool FrameStream::ends_with(const std::byte* frames, std::int64_t count) const {
-  const std::size_t frame_bytes = arena_->frame_bytes();
   if (std::ssize(frames_) < count) return false;
   for (auto frame = frames_.end() - count; frame != frames_.end(); ++frame) {
-    decode(*frame, frame_bytes, arena_->scratch_frame());
-    if (std::memcmp(arena_->scratch_frame(), frames, frame_bytes) != 0) return false;
-    frames += frame_bytes;
+    if (!codec_->matches(*frame, frames)) return false;
+    frames += codec_->frame_bytes();
   }
   return true;
 }
 
 void FrameStream::drop_before(std::int64_t number) noexcept {
+  if (number < first_run_end_) return;
   const std::byte* key = at(number)->key;
+  first_run_end_ = number;
+  for (auto frame = at(number); frame != frames_.end() && frame->key == key; ++frame) {
+    ++first_run_end_;
+  }
   for (; frames_.front().key != key; ++begin_) frames_.pop_front();
   const auto holds_key = [&](const std::byte* page) {
     return !std::less()(key, page) && std::less()(key, page + arena_->page_bytes());
@@ -82,16 +83,15 @@ void FrameStream::drop_before(std::int64_t number) noexcept {
 }
 
 void FrameStream::save(SnapshotWriter& writer) const {
-  const std::size_t frame_bytes = arena_->frame_bytes();
   writer.put(begin(), end());
-  for (const auto& [key, delta, words] : frames_) {
-    writer.put(delta ? words : kKeyMark);
-    writer.write({delta ? delta : key, delta ? delta_bytes(words, frame_bytes) : frame_bytes});
+  for (const EncodedFrame& frame : frames_) {
+    writer.put(frame.delta ? frame.words : kKeyMark);
+    writer.write(codec_->own_bytes(frame));
   }
 }
 
 void FrameStream::load(SnapshotReader& reader) {
-  const std::size_t frame_bytes = arena_->frame_bytes();
+  const std::size_t frame_bytes = codec_->frame_bytes();
   begin_ = reader.get_count();
   for (const std::int64_t last = reader.get_count(); end() < last;) {
     const auto words = reader.get<std::uint32_t>();
@@ -99,23 +99,19 @@ void FrameStream::load(SnapshotReader& reader) {
       reader.read({push_key(), frame_bytes});
       continue;
     }
-    const std::size_t bytes = delta_bytes(words, frame_bytes);
+    const std::size_t bytes = codec_->delta_bytes(words);
     reader.expect(!frames_.empty() && bytes < frame_bytes, "a frame cannot be decoded");
     std::byte* delta = push_delta(words);
     reader.read({delta, bytes});
-    reader.expect(is_valid_delta(delta, words, frame_bytes), "a frame cannot be decoded");
+    reader.expect(codec_->is_valid_delta(delta, words), "a frame cannot be decoded");
   }
 }
 
 void FrameStream::copy(const FrameStream& other) {
-  const std::size_t frame_bytes = arena_->frame_bytes();
   begin_ = other.begin_;
-  for (const auto& [key, delta, words] : other.frames_) {
-    if (delta) {
-      std::memcpy(push_delta(words), delta, delta_bytes(words, frame_bytes));
-    } else {
-      std::memcpy(push_key(), key, frame_bytes);
-    }
+  for (const EncodedFrame& frame : other.frames_) {
+    const auto bytes = codec_->own_bytes(frame);
+    std::memcpy(frame.delta ? push_delta(frame.words) : push_key(), bytes.data(), bytes.size());
   }
 }
 

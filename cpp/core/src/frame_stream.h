@@ -10,10 +10,10 @@
 namespace rainbowx {
 
 // One environment's frames in order, losslessly compressed. Frames are numbered as they arrive,
-// and leave from the front. The arena must outlive the stream.
+// and leave from the front. The codec and the arena must outlive the stream.
 class FrameStream {
  public:
-  explicit FrameStream(FrameArena& arena) : arena_(&arena) {}
+  FrameStream(FrameCodec& codec, FrameArena& arena) : codec_(&codec), arena_(&arena) {}
 
   void append(const std::byte* frame);
   // Whether the newest `count` frames are those at `frames`.
@@ -39,11 +39,13 @@ class FrameStream {
   std::byte* push_delta(std::uint32_t words);
   std::byte* allocate(std::size_t bytes);
 
+  FrameCodec* codec_;
   FrameArena* arena_;
   std::deque<EncodedFrame> frames_;  // The first is always a key.
   std::deque<std::byte*> pages_;
   std::size_t page_used_bytes_ = 0;
   std::int64_t begin_ = 0;
+  std::int64_t first_run_end_ = 0;  // The frames before this are known to rest on the first key.
 
   // The newest key and the frames that rest on it.
   struct Run {

@@ -1,36 +1,85 @@
 #include "gather.h"
 
 #include <algorithm>
-#include <system_error>
+#include <cstring>
 #include <thread>
 #include <vector>
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 namespace rainbowx {
 namespace {
 
 // Below this, starting a thread costs more than it saves.
 constexpr std::size_t kBytesPerThread = 3 << 20;
+// A batch above this cannot stay in the cache, so it is written past it.
+constexpr std::size_t kCacheBytes = 16 << 20;
+// A frame is decoded on the stack before it is written that way, if its size is in this range.
+constexpr std::size_t kMinStagedBytes = 1 << 10, kMaxStagedBytes = 32 << 10;
+// The frames of a typical sample. They mostly share a key, so each fetches a part of the next.
+constexpr std::size_t kLookAhead = 8;
 
-void decode_range(std::span<const FrameOrder> orders, std::size_t frame_bytes) {
-  for (const auto& order : orders) decode(order.frame, frame_bytes, order.destination);
+#ifdef __x86_64__
+
+constexpr bool kCanBypassCache = true;
+
+void write_past_cache(std::byte* out, const std::byte* source, std::size_t bytes) {
+  std::size_t at = -reinterpret_cast<std::uintptr_t>(out) % sizeof(__m128i);
+  std::memcpy(out, source, at);
+  for (; at + sizeof(__m128i) <= bytes; at += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(out + at),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(source + at)));
+  }
+  std::memcpy(out + at, source + at, bytes - at);
+}
+
+void finish_writing_past_cache() { _mm_sfence(); }
+
+#else
+
+constexpr bool kCanBypassCache = false;
+
+void write_past_cache(std::byte*, const std::byte*, std::size_t) {}
+void finish_writing_past_cache() {}
+
+#endif
+
+void decode_range(const FrameCodec& codec, std::span<const FrameOrder> orders, bool bypass_cache) {
+  const std::size_t part_bytes = codec.frame_bytes() / kLookAhead;
+  alignas(64) std::byte staged[kMaxStagedBytes];
+  for (const FrameOrder& order : orders.first(std::min(kLookAhead, orders.size()))) {
+    __builtin_prefetch(codec.own_bytes(order.frame).data());
+  }
+  for (std::size_t i = 0; i < orders.size(); ++i) {
+    const EncodedFrame& later = orders[std::min(i + kLookAhead, orders.size() - 1)].frame;
+    codec.decode(orders[i].frame, bypass_cache ? staged : orders[i].destination,
+                 codec.own_bytes(later), {later.key + i % kLookAhead * part_bytes, part_bytes});
+    if (bypass_cache) write_past_cache(orders[i].destination, staged, codec.frame_bytes());
+  }
+  if (bypass_cache) finish_writing_past_cache();
 }
 
 }  // namespace
 
-void decode_all(std::span<const FrameOrder> orders, std::size_t frame_bytes, std::int64_t threads) {
-  std::size_t parts = std::min<std::size_t>(orders.size() * frame_bytes / kBytesPerThread, threads);
-  std::vector<std::thread> helpers;
+void decode_all(const FrameCodec& codec, std::span<const FrameOrder> orders, std::int64_t threads) {
+  const std::size_t frame_bytes = codec.frame_bytes(), bytes = orders.size() * frame_bytes;
+  const bool bypass_cache = kCanBypassCache && bytes > kCacheBytes &&
+                            frame_bytes >= kMinStagedBytes && frame_bytes <= kMaxStagedBytes;
+  std::size_t parts = std::min<std::size_t>(bytes / kBytesPerThread, threads);
+  std::vector<std::thread> workers;
   try {
-    for (; parts > 1; --parts) {
+    for (parts = std::min(parts, orders.size()); parts > 1; --parts) {
       const std::size_t count = orders.size() / parts;
-      helpers.emplace_back(decode_range, orders.last(count), frame_bytes);
+      workers.emplace_back(decode_range, std::cref(codec), orders.last(count), bypass_cache);
       orders = orders.first(orders.size() - count);
     }
   } catch (const std::exception&) {
     // The system has no thread to spare, so this one does the rest.
   }
-  decode_range(orders, frame_bytes);
-  for (std::thread& helper : helpers) helper.join();
+  decode_range(codec, orders, bypass_cache);
+  for (std::thread& worker : workers) worker.join();
 }
 
 }  // namespace rainbowx

@@ -13,6 +13,6 @@ struct FrameOrder {
 };
 
 // Decodes every frame to its destination, on up to `threads` threads if there is enough work.
-void decode_all(std::span<const FrameOrder> orders, std::size_t frame_bytes, std::int64_t threads);
+void decode_all(const FrameCodec& codec, std::span<const FrameOrder> orders, std::int64_t threads);
 
 }  // namespace rainbowx

@@ -9,8 +9,11 @@
 namespace rainbowx {
 
 TransitionStore::TransitionStore(const ReplaySettings& settings)
-    : settings_(settings), arena_(settings.frame_bytes), ring_(settings.capacity * sizeof(Place)) {
-  while (std::ssize(tracks_) < settings.envs) tracks_.emplace_back(arena_);
+    : settings_(settings),
+      codec_(settings.frame_bytes),
+      arena_(settings.frame_bytes),
+      ring_(settings.capacity * sizeof(Place)) {
+  while (std::ssize(tracks_) < settings.envs) tracks_.emplace_back(codec_, arena_);
   ready_.reserve(settings.n_step);
 }
 
@@ -59,6 +62,7 @@ std::int64_t TransitionStore::evict_oldest() {
   track.frames.drop_before(track.transitions.front().frame);
   track.transitions.pop_front();
   ++track.evicted;
+  if (track.transitions.size() > 2) __builtin_prefetch(&track.transitions[2]);
   track.waiting = std::min<std::int64_t>(track.waiting, track.transitions.size());
   return slot;
 }
@@ -81,7 +85,9 @@ void TransitionStore::gather(std::span<const std::int64_t> slots, const BatchVie
     const auto [env, number] = place_of(slot);
     const Track& track = tracks_[env];
     samples.push_back({&track, track.transitions.begin() + (number - track.evicted)});
-    __builtin_prefetch(&*samples.back().first);
+    const auto first = samples.back().first;
+    __builtin_prefetch(&*first);
+    __builtin_prefetch(&first[std::min<std::int64_t>(n_step, track.transitions.end() - first) - 1]);
   }
 
   std::ranges::fill(out.rewards, 0);
@@ -104,8 +110,9 @@ void TransitionStore::gather(std::span<const std::int64_t> slots, const BatchVie
     out.discount[i] = last->end == EpisodeEnd::kTerminated ? 0 : discount;
     if (!out.horizon.empty()) out.horizon[i] = horizon;
     next_frame = last->frame + last->shift;
-    __builtin_prefetch(&*track->frames.at(first->frame));
-    __builtin_prefetch(&*track->frames.at(next_frame));
+    for (std::int64_t number : {first->frame, next_frame, next_frame + history - 1}) {
+      __builtin_prefetch(&*track->frames.at(number));
+    }
   }
 
   std::vector<FrameOrder> orders;
@@ -122,7 +129,7 @@ void TransitionStore::gather(std::span<const std::int64_t> slots, const BatchVie
     if (!out.successor.empty()) order(sample.first->frame + sample.first->shift, out.successor);
     order(sample.next_frame, out.next_obs);
   }
-  decode_all(orders, frame_bytes, threads);
+  decode_all(codec_, orders, threads);
 }
 
 std::size_t TransitionStore::nbytes() const {

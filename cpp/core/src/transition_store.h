@@ -59,7 +59,7 @@ class TransitionStore {
   };
 
   struct Track {
-    explicit Track(FrameArena& arena) : frames(arena) {}
+    Track(FrameCodec& codec, FrameArena& arena) : frames(codec, arena) {}
 
     FrameStream frames;
     std::deque<Transition> transitions;
@@ -81,6 +81,7 @@ class TransitionStore {
   void rebuild_ring();
 
   const ReplaySettings& settings_;
+  FrameCodec codec_;
   FrameArena arena_;
   std::deque<Track> tracks_;
   ZeroedMemory ring_;

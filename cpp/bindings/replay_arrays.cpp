@@ -1,0 +1,223 @@
+// The replay's per-step calls. Their arrays are checked here and not in Python, because each call
+// sweeps the caches, after which the interpreter would cost as much as the work.
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "rainbowx/replay.h"
+#include "recycler.h"
+#include "spans.h"
+
+namespace py = pybind11;
+
+namespace rainbowx {
+namespace {
+
+using Shape = std::vector<py::ssize_t>;
+using ShapeView = std::span<const py::ssize_t>;
+
+// A larger batch is a mistake, and filling it would be the end of the process.
+constexpr double kMaxBatchBytes = 0x1p36;
+
+ShapeView shape_of(const py::array& array) {
+  return {array.shape(), static_cast<std::size_t>(array.ndim())};
+}
+
+std::string to_text(ShapeView shape) {
+  return py::str(py::tuple(py::cast(Shape(shape.begin(), shape.end()))));
+}
+
+// Only for a value that is known to be an array.
+py::array as_array(py::handle value) { return py::reinterpret_borrow<py::array>(value); }
+
+// Whether the core can read `value` as it is.
+bool is_ready(py::handle value, const py::dtype& dtype) {
+  if (!py::isinstance<py::array>(value)) return false;
+  const py::array array = as_array(value);
+  return (array.flags() & py::array::c_style) &&
+         reinterpret_cast<std::uintptr_t>(array.data()) % dtype.alignment() == 0 &&
+         (array.dtype().is(dtype) || array.dtype().equal(dtype));
+}
+
+// An axis of length 1 may be missing.
+bool has_axes(ShapeView shape, std::initializer_list<py::ssize_t> lengths) {
+  for (py::ssize_t length : lengths) {
+    if (!shape.empty() && shape.front() == length) {
+      shape = shape.subspan(1);
+    } else if (length != 1) {
+      return false;
+    }
+  }
+  return shape.empty();
+}
+
+[[noreturn]] void wrong_shape(const char* name, const py::array& array, const std::string& hope) {
+  throw py::value_error(std::string(name) + " has shape " + to_text(shape_of(array)) +
+                        "; expected " + hope);
+}
+
+py::array column(const char* name, py::handle value, py::ssize_t count) {
+  py::array array = as_array(value);
+  if (!has_axes(shape_of(array), {count, 1})) wrong_shape(name, array, to_text({&count, 1}));
+  return array;
+}
+
+class ReplayArrays {
+ public:
+  ReplayArrays(Replay& replay, const Shape& frame_shape, const py::dtype& dtype)
+      : replay_(replay), settings_(replay.settings()), frame_shape_(frame_shape), dtype_(dtype) {}
+
+  // Returns false, having done nothing, if an argument must be converted first.
+  bool add(py::handle obs, py::handle action, py::handle reward, py::handle next_obs,
+           py::handle terminated, py::handle truncated, py::handle env_ids) {
+    if (!(is_ready(obs, dtype_) && is_ready(action, int64_) && is_floats(reward) &&
+          is_ready(next_obs, dtype_) && is_ready(terminated, bool_) && is_ready(truncated, bool_) &&
+          (env_ids.is_none() || is_ready(env_ids, int64_)))) {
+      return false;
+    }
+    std::vector<std::int64_t> ids;
+    if (!env_ids.is_none()) ids = copy_of<std::int64_t>(as_array(env_ids), "env_ids");
+    const py::ssize_t count = env_ids.is_none() ? settings_.envs : std::ssize(ids);
+    if (!is_stacks(as_array(obs), count, settings_.history)) {
+      wrong_shape("obs", as_array(obs), to_text(frames_shape({count, settings_.history})));
+    }
+    if (const py::array array = as_array(next_obs);
+        !is_stacks(array, count, settings_.history) && !is_stacks(array, count, 1)) {
+      wrong_shape("next_obs", array,
+                  to_text(frames_shape({count, settings_.history})) + " or " +
+                      to_text(frames_shape({count})));
+    }
+    const auto rewards = to_doubles(column("reward", reward, count));
+    const Steps steps{
+        span_of<const std::byte>(as_array(obs), "obs"),
+        span_of<const std::int64_t>(column("action", action, count), "action"),
+        rewards,
+        span_of<const std::byte>(as_array(next_obs), "next_obs"),
+        span_of<const std::uint8_t>(column("terminated", terminated, count), "terminated"),
+        span_of<const std::uint8_t>(column("truncated", truncated, count), "truncated"),
+        ids};
+    const py::gil_scoped_release release;
+    replay_.add(steps);
+    return true;
+  }
+
+  // Returns false likewise.
+  bool update_priorities(py::handle keys, py::handle errors, std::int64_t member) {
+    if (!(is_ready(keys, int64_) && is_floats(errors))) return false;
+    const py::array key_array = as_array(keys), error_array = as_array(errors);
+    if (!std::ranges::equal(shape_of(key_array), shape_of(error_array))) {
+      column("errors", errors, key_array.size());
+    }
+    const auto key_span = span_of<const std::int64_t>(key_array, "keys");
+    const auto values = to_doubles(error_array);
+    const py::gil_scoped_release release;
+    replay_.update_priorities(key_span, values, member);
+    return true;
+  }
+
+  // Fills `out`, the fields of a Batch in order, or else new arrays. Returns what it filled.
+  py::tuple sample(py::ssize_t size, double beta, std::int64_t member, std::int64_t threads,
+                   bool details, const std::optional<py::tuple>& out) {
+    const std::size_t stack_bytes = settings_.history * settings_.frame_bytes;
+    if (size < 1 || 1.0 * size * (stack_bytes + 64) > kMaxBatchBytes) {
+      throw py::value_error("batch_size is " + std::to_string(size) +
+                            "; expected 1 or more, and at most 64 GiB of observations");
+    }
+    const Shape stacks = frames_shape({size, settings_.history}), flat{size};
+    const py::tuple fields = out ? *out : py::tuple(details ? kFields : kRequiredFields);
+    std::size_t position = 0;
+    const auto next = [&]<typename T>(std::span<T>& view, const char* name, const Shape& shape,
+                                      const py::dtype& dtype) {
+      const std::size_t index = position++;
+      if (index >= kRequiredFields && !details && (!out || fields[index].is_none())) return;
+      if (out) {
+        check_field(name, py::object(fields[index]), shape, dtype);
+      } else {
+        fields[index] = &shape == &stacks ? recycler_.empty(dtype, shape, size * stack_bytes)
+                                          : py::array(dtype, shape);
+      }
+      view = span_of<T>(as_array(py::object(fields[index])), name);
+    };
+    BatchView view;
+    next(view.obs, "out.obs", stacks, dtype_);
+    next(view.action, "out.action", flat, int64_);
+    next(view.reward, "out.reward", flat, float32_);
+    next(view.discount, "out.discount", flat, float32_);
+    next(view.next_obs, "out.next_obs", stacks, dtype_);
+    next(view.weight, "out.weight", flat, float32_);
+    next(view.key, "out.key", flat, int64_);
+    next(view.rewards, "out.rewards", {size, settings_.n_step}, float32_);
+    next(view.horizon, "out.horizon", flat, int64_);
+    next(view.successor, "out.successor", stacks, dtype_);
+    {
+      const py::gil_scoped_release release;
+      replay_.sample(view, beta, member, threads);
+    }
+    return fields;
+  }
+
+ private:
+  static constexpr std::size_t kRequiredFields = 7, kFields = 10;
+
+  static void check_field(const char* name, py::handle value, const Shape& shape,
+                          const py::dtype& dtype) {
+    std::string found;
+    if (!py::isinstance<py::array>(value)) {
+      found = py::str(py::type::handle_of(value).attr("__name__"));
+    } else if (const py::array array = as_array(value);
+               (array.dtype().is(dtype) || array.dtype().equal(dtype)) &&
+               std::ranges::equal(shape_of(array), shape)) {
+      return;
+    } else {
+      found = std::string(py::str(array.dtype())) + " " + to_text(shape_of(array));
+    }
+    throw py::value_error(std::string(name) + " is " + found + "; expected a NumPy array of " +
+                          std::string(py::str(dtype)) + " " + to_text(shape));
+  }
+
+  Shape frames_shape(Shape shape) const {
+    shape.insert(shape.end(), frame_shape_.begin(), frame_shape_.end());
+    return shape;
+  }
+
+  bool is_stacks(const py::array& array, py::ssize_t count, py::ssize_t depth) const {
+    const ShapeView shape = shape_of(array);
+    return shape.size() >= frame_shape_.size() &&
+           std::ranges::equal(shape.last(frame_shape_.size()), frame_shape_) &&
+           has_axes(shape.first(shape.size() - frame_shape_.size()), {count, depth});
+  }
+
+  bool is_floats(py::handle value) const {
+    if (!py::isinstance<py::array>(value)) return false;
+    return is_ready(value, as_array(value).itemsize() == sizeof(float) ? float32_ : float64_);
+  }
+
+  static std::vector<double> to_doubles(const py::array& array) {
+    if (array.itemsize() == sizeof(double)) return copy_of<double>(array, "floats");
+    const auto values = span_of<const float>(array, "floats");
+    return {values.begin(), values.end()};
+  }
+
+  Replay& replay_;
+  const ReplaySettings& settings_;
+  const Shape frame_shape_;
+  const py::dtype dtype_, bool_ = py::dtype::of<bool>(), int64_ = py::dtype::of<std::int64_t>(),
+                          float32_ = py::dtype::of<float>(), float64_ = py::dtype::of<double>();
+  Recycler recycler_;
+};
+
+}  // namespace
+
+void bind_replay_arrays(py::module_& module) {
+  py::class_<ReplayArrays>(module, "ReplayArrays")
+      .def(py::init<Replay&, const Shape&, const py::dtype&>(), py::keep_alive<1, 2>())
+      .def("add", &ReplayArrays::add)
+      .def("update_priorities", &ReplayArrays::update_priorities)
+      .def("sample", &ReplayArrays::sample);
+}
+
+}  // namespace rainbowx
