@@ -114,6 +114,11 @@ class Replay:
         self.n_step, self.gamma, self.alpha = settings.n_step, settings.gamma, settings.alpha
         self.members, self.member_probability = settings.members, settings.member_probability
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) and not name.startswith("_"):
+            raise AttributeError(f"{name} is fixed when the replay is made")
+        super().__setattr__(name, value)
+
     @property
     def threads(self) -> int:
         """The most threads that decode a large batch: the one setting that can be changed."""
@@ -237,10 +242,10 @@ class Replay:
         twin._adopt(self._core.copy(), self.threads)
         return twin
 
-    __copy__ = copy
-
-    def __deepcopy__(self, memo: object) -> "Replay":
+    def __deepcopy__(self, memo: object = None) -> "Replay":
         return self.copy()
+
+    __copy__ = __deepcopy__
 
     def __repr__(self) -> str:
         return (

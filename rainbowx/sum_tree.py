@@ -23,10 +23,12 @@ class SumTree:
     def __repr__(self) -> str:
         return f"SumTree(capacity={self.capacity}, total={self.total})"
 
-    def __deepcopy__(self, memo: object) -> "SumTree":
+    def __deepcopy__(self, memo: object = None) -> "SumTree":
         twin, everything = SumTree(self.capacity), np.arange(self.capacity)
         twin.set(everything, self.get(everything))
         return twin
+
+    __copy__ = __deepcopy__
 
     @property
     def capacity(self) -> int:

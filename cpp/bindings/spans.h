@@ -32,8 +32,8 @@ std::span<T> span_of(const pybind11::array& array, const char* name) {
   return {static_cast<T*>(const_cast<void*>(array.data())), array.nbytes() / sizeof(T)};
 }
 
-// For values that the core checks and then trusts: once the GIL is released, another thread could
-// change the array between the two.
+// For values that the core checks and then trusts: another thread could change the array
+// between the two.
 template <typename T>
 std::vector<T> copy_of(const pybind11::array& array, const char* name) {
   const auto values = span_of<const T>(array, name);

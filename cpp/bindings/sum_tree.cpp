@@ -15,20 +15,18 @@ void bind_sum_tree(py::module_& module) {
       .def(py::init<std::int64_t>())
       .def("set",
            [](SumTree& tree, const py::array& indices, const py::array& values) {
-             tree.set(span_of<const std::int64_t>(indices, "indices"),
-                      span_of<const double>(values, "values"));
+             tree.set(copy_of<std::int64_t>(indices, "indices"), copy_of<double>(values, "values"));
            })
       .def("get",
            [](const SumTree& tree, const py::array& indices) {
              auto values = empty_like<double>(indices);
-             tree.get(span_of<const std::int64_t>(indices, "indices"),
-                      span_of<double>(values, "values"));
+             tree.get(copy_of<std::int64_t>(indices, "indices"), span_of<double>(values, "values"));
              return values;
            })
       .def("find",
            [](const SumTree& tree, const py::array& masses) {
              auto indices = empty_like<std::int64_t>(masses);
-             tree.find(span_of<const double>(masses, "masses"),
+             tree.find(copy_of<double>(masses, "masses"),
                        span_of<std::int64_t>(indices, "indices"));
              return indices;
            })

@@ -1,6 +1,7 @@
 #include "gather.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <thread>
 #include <vector>
@@ -14,6 +15,7 @@ namespace {
 
 // Below this, starting a thread costs more than it saves.
 constexpr std::size_t kBytesPerThread = 3 << 20;
+constexpr std::size_t kShareBytes = 1 << 19;
 // A batch above this cannot stay in the cache, so it is written past it.
 constexpr std::size_t kCacheBytes = 16 << 20;
 // A frame is decoded on the stack before it is written that way, if its size is in this range.
@@ -67,18 +69,25 @@ void decode_all(const FrameCodec& codec, std::span<const FrameOrder> orders, std
   const std::size_t frame_bytes = codec.frame_bytes(), bytes = orders.size() * frame_bytes;
   const bool bypass_cache = kCanBypassCache && bytes > kCacheBytes &&
                             frame_bytes >= kMinStagedBytes && frame_bytes <= kMaxStagedBytes;
-  std::size_t parts = std::min<std::size_t>(bytes / kBytesPerThread, threads);
+  if (threads = std::min<std::int64_t>(threads, bytes / kBytesPerThread); threads <= 1) {
+    return decode_range(codec, orders, bypass_cache);
+  }
+  // Shares are claimed one by one, so that a thread that starts late delays nobody.
+  const std::size_t share = kShareBytes / frame_bytes + 1;
+  std::atomic<std::size_t> claimed = 0;
+  const auto work = [&] {
+    for (std::size_t start; (start = claimed.fetch_add(share)) < orders.size();) {
+      decode_range(codec, orders.subspan(start, std::min(share, orders.size() - start)),
+                   bypass_cache);
+    }
+  };
   std::vector<std::thread> workers;
   try {
-    for (parts = std::min(parts, orders.size()); parts > 1; --parts) {
-      const std::size_t count = orders.size() / parts;
-      workers.emplace_back(decode_range, std::cref(codec), orders.last(count), bypass_cache);
-      orders = orders.first(orders.size() - count);
-    }
+    while (std::ssize(workers) < threads - 1) workers.emplace_back(work);
   } catch (const std::exception&) {
-    // The system has no thread to spare, so this one does the rest.
+    // The system has no more threads to give, and those that there are will do.
   }
-  decode_range(codec, orders, bypass_cache);
+  work();
   for (std::thread& worker : workers) worker.join();
 }
 

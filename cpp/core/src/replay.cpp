@@ -146,7 +146,7 @@ void Replay::add(const Steps& steps) {
 void Replay::sample(const BatchView& out, double beta, std::int64_t member, std::int64_t threads) {
   check(out);
   check_member(member);
-  require_range("beta", beta, 0, 1);
+  require_range("beta", beta, 0, 1 + 1e-6);  // A schedule may overshoot by rounding.
   require(threads > 0, "threads is ", threads, "; expected 1 or more");
   std::vector<std::int64_t> slots(out.key.size());
   const std::lock_guard lock(mutex_);

@@ -3,17 +3,29 @@
 #include <sys/mman.h>
 
 #include <cstdint>
+#include <cstring>
 #include <new>
 
 namespace rainbowx {
+namespace {
 
-ZeroedMemory::ZeroedMemory(std::size_t bytes) : mapping_(nullptr, Unmap{0}), bytes_(bytes) {
+constexpr std::size_t kMaxHeapBytes = 64 << 10, kHugePageBytes = 2 << 20;
+constexpr std::align_val_t kCacheLine{64};
+
+}  // namespace
+
+ZeroedMemory::ZeroedMemory(std::size_t bytes) : memory_(nullptr, Release{0}), bytes_(bytes) {
+  if (bytes <= kMaxHeapBytes) {
+    memory_.reset(::operator new(bytes, kCacheLine));
+    start_ = static_cast<std::byte*>(std::memset(memory_.get(), 0, bytes));
+    return;
+  }
   const bool huge = bytes >= kHugePageBytes;
-  const std::size_t mapped = bytes + (huge ? kHugePageBytes : 1);
-  void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
+  const std::size_t mapped_bytes = bytes + (huge ? kHugePageBytes : 0);
+  void* mapping = mmap(nullptr, mapped_bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED) throw std::bad_alloc();
-  mapping_ = {mapping, Unmap{mapped}};
+  memory_ = {mapping, Release{mapped_bytes}};
   start_ = static_cast<std::byte*>(mapping);
   if (!huge) return;
   start_ += -reinterpret_cast<std::uintptr_t>(mapping) % kHugePageBytes;
@@ -22,6 +34,12 @@ ZeroedMemory::ZeroedMemory(std::size_t bytes) : mapping_(nullptr, Unmap{0}), byt
 #endif
 }
 
-void ZeroedMemory::Unmap::operator()(void* mapping) const { munmap(mapping, bytes); }
+void ZeroedMemory::Release::operator()(void* memory) const {
+  if (mapped_bytes) {
+    munmap(memory, mapped_bytes);
+  } else {
+    ::operator delete(memory, kCacheLine);
+  }
+}
 
 }  // namespace rainbowx

@@ -5,13 +5,11 @@
 
 namespace rainbowx {
 
-// Zeroed, page-aligned memory straight from the operating system. It becomes resident only as it
-// is touched, and all of it goes back on destruction. Large regions ask for huge pages, since
-// random reads over gigabytes are otherwise bound by address translation.
+// Zeroed memory, aligned to a cache line. A large region comes straight from the operating system,
+// becomes resident only as it is touched, and asks for huge pages, since random reads over
+// gigabytes are otherwise bound by address translation.
 class ZeroedMemory {
  public:
-  static constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
-
   explicit ZeroedMemory(std::size_t bytes);
 
   template <typename T = std::byte>
@@ -21,12 +19,12 @@ class ZeroedMemory {
   std::size_t size() const { return bytes_; }
 
  private:
-  struct Unmap {
-    std::size_t bytes;
-    void operator()(void* mapping) const;
+  struct Release {
+    std::size_t mapped_bytes;  // Zero for memory from the heap.
+    void operator()(void* memory) const;
   };
 
-  std::unique_ptr<void, Unmap> mapping_;
+  std::unique_ptr<void, Release> memory_;
   std::byte* start_;
   std::size_t bytes_;
 };

@@ -1,0 +1,135 @@
+"""The replay as a Stable-Baselines3 buffer: ``DQN(..., replay_buffer_class=ReplayBuffer)``."""
+
+import math
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common import buffers
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
+
+from rainbowx.replay import Replay
+
+
+class ReplayBuffer(buffers.ReplayBuffer):
+    """Uniform sampling over compressed frames, for discrete actions. `replay` is the `Replay`.
+
+    Args, for ``replay_buffer_kwargs``:
+        history: Frames in an observation, along its first axis. By default these are the channels
+            of a channels-first image that is not RGB. It affects only the memory used.
+        n_steps: The length of the returns. Above 1 it needs `gamma`, the model's discount.
+        threads: The most threads that decode a large batch.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        history: int | None = None,
+        n_steps: int = 1,
+        gamma: float | None = None,
+        threads: int = 1,
+    ) -> None:
+        if not isinstance(action_space, spaces.Discrete):
+            raise ValueError(f"the action space is {action_space}; expected a Discrete one")
+        if observation_space.shape is None:
+            raise ValueError(f"the observation space is {observation_space}; expected one array")
+        if n_steps > 1 and gamma is None:
+            raise ValueError("n_steps above 1 needs gamma, the model's discount")
+        # The parent class is needed for load_replay_buffer to accept this one; its arrays are not.
+        rows = max(buffer_size // n_envs, 1)
+        buffers.BaseBuffer.__init__(self, rows, observation_space, action_space, device, n_envs)
+        self.optimize_memory_usage = optimize_memory_usage
+        self.handle_timeout_termination = handle_timeout_termination
+        if optimize_memory_usage:
+            # Stable-Baselines3 then marks its resets here. The replay sees them in the frames.
+            self.dones = np.zeros(rows, bool)
+
+        shape = self.obs_shape
+        if history is None:
+            stacked = len(shape) == 3 and shape[0] == min(shape) != 3
+            history = shape[0] if stacked else 1
+        if history < 1 or shape[0] % history:
+            raise ValueError(f"history is {history}; expected a divisor of {shape}'s first axis")
+        self.replay = Replay(
+            rows * n_envs,
+            math.prod(shape) // history,
+            observation_space.dtype or "float32",
+            envs=n_envs,
+            history=history,
+            n_step=n_steps,
+            gamma=1 if gamma is None else gamma,
+            alpha=0,
+            seed=np.random.randint(2**31),  # The model has seeded NumPy's global generator.
+            threads=threads,
+        )
+
+    def add(
+        self,
+        obs: np.ndarray,
+        next_obs: np.ndarray,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        replay, terminated = self.replay, np.asarray(done, bool)
+        if self.handle_timeout_termination:
+            terminated = terminated & [not info.get("TimeLimit.truncated") for info in infos]
+        obs, next_obs = (
+            np.asarray(stacks, replay.dtype).reshape(self.n_envs, replay.history, -1)
+            for stacks in (obs, next_obs)
+        )
+        replay.add(obs, action, reward, next_obs, terminated, done)
+        self.pos = (self.pos + 1) % self.buffer_size
+        self.full |= self.pos == 0
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
+        replay = self.replay
+        batch = replay.sample(batch_size, details=env is not None)
+        reward = batch.reward
+        if batch.rewards is not None:  # Normalising clips, so it comes before the sum.
+            discounts = replay.gamma ** np.arange(replay.n_step, dtype=np.float32)
+            reward = self._normalize_reward(batch.rewards, env) @ discounts
+
+        def observations(stacks: np.ndarray) -> torch.Tensor:
+            normalized = self._normalize_obs(stacks.reshape(batch_size, *self.obs_shape), env)
+            return torch.as_tensor(normalized, device=self.device)
+
+        def column(values: np.ndarray) -> torch.Tensor:
+            return torch.as_tensor(values[:, None], device=self.device)
+
+        samples = ReplayBufferSamples(
+            observations(batch.obs),
+            column(batch.action),
+            observations(batch.next_obs),
+            column((batch.discount == 0).astype(np.float32)),
+            column(reward),
+        )
+        return samples._replace(discounts=column(batch.discount)) if replay.n_step > 1 else samples
+
+    def reset(self) -> None:
+        super().reset()
+        names = "capacity frame_shape dtype envs history n_step gamma alpha seed threads"
+        self.replay = Replay(**{name: getattr(self.replay, name) for name in names.split()})
+
+    # The model's save_replay_buffer pickles its buffer, and the replay goes in as its own file.
+    def __getstate__(self) -> dict[str, Any]:
+        with TemporaryDirectory() as folder:
+            self.replay.save(path := Path(folder, "replay"))
+            return {**vars(self), "replay": (path.read_bytes(), self.replay.threads)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        contents, threads = state["replay"]
+        with TemporaryDirectory() as folder:
+            (path := Path(folder, "replay")).write_bytes(contents)
+            vars(self).update(state, replay=Replay.load(path, threads))
