@@ -1,0 +1,62 @@
+// Every buffer here has its exact size, so that the address sanitizer sees any step outside.
+
+#include "frame_codec.h"
+
+#include <algorithm>
+#include <random>
+#include <vector>
+
+#include "check.h"
+
+using namespace rainbowx;
+using Bytes = std::vector<std::byte>;
+
+namespace {
+
+std::mt19937_64 generator;
+
+Bytes changed(Bytes frame, std::size_t changes) {
+  while (changes--) frame[generator() % frame.size()] ^= std::byte(1 + generator() % 255);
+  return frame;
+}
+
+Bytes round_trip(const Bytes& key, const Bytes& frame, bool vectorise) {
+  FrameCodec codec(key.size(), vectorise);
+  const std::uint32_t words = codec.find_changes(frame.data(), key.data());
+  Bytes delta(std::max<std::size_t>(codec.delta_bytes(words), 1));
+  codec.write_delta(frame.data(), words, delta.data());
+  CHECK(codec.is_valid_delta(delta.data(), words));
+
+  const EncodedFrame encoded{key.data(), delta.data(), words};
+  const std::size_t misalignment = generator() % 64;
+  Bytes out(misalignment + frame.size());
+  codec.decode(encoded, &out[misalignment], key, delta);
+  CHECK(std::equal(frame.begin(), frame.end(), out.begin() + misalignment));
+
+  CHECK(codec.matches(encoded, frame.data()));
+  CHECK(codec.matches(encoded, key.data()) == (key == frame));
+  for (int i = 0; i < 4; ++i) CHECK(!codec.matches(encoded, changed(frame, 1).data()));
+  return delta;
+}
+
+void check_both_paths(const Bytes& key, const Bytes& frame) {
+  CHECK(round_trip(key, frame, true) == round_trip(key, frame, false));
+}
+
+}  // namespace
+
+int main() {
+  for (std::size_t size = 1; size < 40'000; size += size < 400 ? 1 : size / 9) {
+    const Bytes key = changed(Bytes(size), size);
+    for (std::size_t changes : std::vector<std::size_t>{0, 1, size / 2000, size / 50, size}) {
+      check_both_paths(key, changed(key, changes));
+    }
+  }
+  // One changed word at each distance from the start, and one at the very end.
+  const Bytes key(7056);
+  for (std::size_t at = 0; at < key.size(); at += 8) {
+    Bytes frame = key;
+    frame[at] = frame.back() = std::byte{1};
+    check_both_paths(key, frame);
+  }
+}
