@@ -95,7 +95,7 @@ class ScreenReader(_core.ScreenReader):
     uint8 [height, width]. After a reset, call `restart()` in place of `capture()`.
 
     It takes screens as colour indices, which is far cheaper than taking them in grey, and works
-    only on the rows that have changed. ALE does not expose its palette, so it is asked for a grey
+    only on the parts that have changed. ALE does not expose its palette, so it is asked for a grey
     screen whenever a new colour turns up.
     """
 

@@ -5,14 +5,14 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from contextlib import closing, suppress
 from pathlib import Path
 from pickle import dumps, loads
 from select import POLLIN, poll
 from typing import Any
 
 from rainbowx.envs.board import Board
+from rainbowx.envs.channel import Channel
 from rainbowx.envs.interface import Recipe
 from rainbowx.envs.shard import Rules, Shard
 from rainbowx.errors import InputError, RunError
@@ -71,10 +71,7 @@ class WorkerRunner:
     def __init__(self, indices: range, memory_descriptor: int) -> None:
         self.indices = indices
         (their_calls, calls), (results, their_results) = os.pipe(), os.pipe()
-        self._calls = Connection(calls, readable=False)
-        self._results = Connection(results, writable=False)
-        self._poll = poll()
-        self._poll.register(results, POLLIN)
+        self.channel = Channel(results, calls)
         inherited = (their_calls, their_results, memory_descriptor)
         path = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
         command = [sys.executable, "-P", "-m", "rainbowx.envs.worker", str(os.getpid())]
@@ -97,32 +94,26 @@ class WorkerRunner:
 
     def send_bytes(self, message: bytes) -> None:
         try:
-            self._calls.send_bytes(message)
+            self.channel.send(message)
         except BrokenPipeError:
             raise self._death() from None
 
     def result(self) -> Any:
         # The pipe alone would not show a death if something that the worker forked still held it.
-        while not self._poll.poll(LIVENESS_PERIOD_SECONDS * 1000):
+        while not self.channel.ready(LIVENESS_PERIOD_SECONDS):
             if self.process.poll() is not None:
                 raise self._death()
-        try:
-            result = loads(self._results.recv_bytes())
-        except (EOFError, OSError):
-            raise self._death() from None
+        if not (message := self.channel.receive()):
+            raise self._death()
+        result = loads(message)
         if isinstance(result, Exception):
             raise result
         return result
 
-    def fileno(self) -> int:
-        return self._results.fileno()
-
     def hang_up(self) -> None:
-        with suppress(OSError):
-            # A process forked from this one may hold the pipe open, so closing it is not enough.
-            self._calls.send_bytes(b"")
-        self._calls.close()
-        self._results.close()
+        # A process forked from this one may hold the pipe open, so closing it is not enough.
+        with suppress(BrokenPipeError), closing(self.channel):
+            self.channel.send(b"")
 
     def join(self) -> None:
         try:
@@ -143,9 +134,9 @@ def first_finished(workers: Sequence[WorkerRunner]) -> WorkerRunner:
     """Wait for any of the workers to answer or to die. Earlier ones go first."""
     waiting = poll()
     for worker in workers:
-        waiting.register(worker, POLLIN)
+        waiting.register(worker.channel, POLLIN)
     while True:
         ready = dict(waiting.poll(LIVENESS_PERIOD_SECONDS * 1000))
         for worker in workers:
-            if worker.fileno() in ready or (not ready and worker.process.poll() is not None):
+            if worker.channel.fileno() in ready or (not ready and worker.process.poll() is not None):
                 return worker

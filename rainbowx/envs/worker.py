@@ -9,11 +9,11 @@ import time
 import traceback
 from contextlib import closing, suppress
 from functools import partial
-from multiprocessing.connection import Connection
 from pickle import dumps, loads
 from typing import Any
 
 from rainbowx.envs.board import Board
+from rainbowx.envs.channel import Channel
 from rainbowx.envs.runners import STOP_SIGNALS, describe_failure
 from rainbowx.envs.shard import Shard
 
@@ -33,11 +33,14 @@ def main(parent: int, calls_descriptor: int, results_descriptor: int, memory: in
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     for descriptor in (calls_descriptor, results_descriptor, memory):
         os.set_inheritable(descriptor, False)
-    calls = Connection(calls_descriptor, writable=False)
-    results = Connection(results_descriptor, readable=False)
-    with suppress(EOFError, OSError), closing(_Server(memory, calls.recv_bytes())) as server:
-        while message := calls.recv_bytes():
-            results.send_bytes(dumps(server.answer(*loads(message))))
+    channel = Channel(calls_descriptor, results_descriptor)
+    with (
+        suppress(BrokenPipeError),
+        closing(channel),
+        closing(_Server(memory, channel.receive())) as server,
+    ):
+        while message := channel.receive():
+            channel.send(dumps(server.answer(*loads(message))))
 
 
 class _Server:

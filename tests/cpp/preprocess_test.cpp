@@ -120,7 +120,7 @@ int main() {
     for (int round = 0; round < 300; ++round) {
       const ImageSize from{between(1, 24), between(1, 100)}, to{between(1, 24), between(1, 100)};
       check_pool(from, to, vectorise);
-      if (round % 10 == 0) check_series(from, to, vectorise);
+      if (round % 10 == 0) check_series({from.height, 32 * between(1, 3)}, to, vectorise);
     }
   }
 }

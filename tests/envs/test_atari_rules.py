@@ -40,7 +40,7 @@ class Console:
         self.game, self.frame = self.game + 1, 0
 
     def getScreenGrayscale(self):
-        return np.array([[self.frame % 11, 10 - self.frame % 11]], np.uint8)
+        return np.array([[self.frame % 11, 10 - self.frame % 11]], np.uint8).repeat(16, axis=1)
 
     def getScreen(self, out=None):
         indices = 2 * self.getScreenGrayscale() + 100
@@ -55,7 +55,7 @@ class Console:
         self.game, self.frame = np.frombuffer(state.data, int).tolist()
 
     def getScreenDims(self):
-        return 1, 2
+        return 1, 32
 
     def getMinimalActionSet(self):
         return [Action.NOOP, Action.FIRE, Action.LEFT]

@@ -1,10 +1,12 @@
 #include "rainbowx/preprocess.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <numeric>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "preprocess_avx2.h"
 
@@ -30,20 +32,26 @@ T* scratch(std::size_t count) {
   return memory.data();
 }
 
-// Lists the rows in which two images differ, in order, and returns their number.
-std::size_t differing_rows(const std::uint8_t* a, const std::uint8_t* b, ImageSize size, int* rows,
-                           [[maybe_unused]] bool vectorise) {
+// A bit for each of up to 64 blocks, set where two images differ.
+std::uint64_t differing_blocks(const std::uint8_t* a, const std::uint8_t* b, int count,
+                               [[maybe_unused]] bool vectorise) {
 #ifdef RAINBOWX_PREPROCESS_AVX2
-  if (vectorise && size.width == avx2::kScreenWidth) {
-    return avx2::differing_rows(a, b, size.height, rows);
-  }
+  if (vectorise) return avx2::differing_blocks(a, b, count);
 #endif
-  std::size_t count = 0;
-  for (int y = 0; y < size.height; ++y, a += size.width, b += size.width) {
-    if (std::memcmp(a, b, size.width) != 0) rows[count++] = y;
+  constexpr int kPixels = ScreenSeries::kBlockPixels;
+  std::uint64_t differing = 0;
+  for (int block = 0; block < count; ++block, a += kPixels, b += kPixels) {
+    differing |= std::uint64_t{std::memcmp(a, b, kPixels) != 0} << block;
   }
-  return count;
+  return differing;
 }
+
+template <typename Visit>
+void for_each_bit(std::uint64_t bits, std::size_t word, Visit visit) {
+  for (; bits != 0; bits &= bits - 1) visit(64 * word + std::countr_zero(bits));
+}
+
+std::uint8_t* bytes(void* blocks) { return static_cast<std::uint8_t*>(blocks); }
 
 }  // namespace
 
@@ -68,15 +76,8 @@ bool Palette::covers(const std::uint8_t* indices, std::size_t count) const {
 #ifdef RAINBOWX_PREPROCESS_AVX2
   if (vectorise_ && count >= 32) return avx2::covers(known_bits_.data(), indices, count);
 #endif
-  // Screens are mostly runs of one colour, so a block that repeats the one before is passed over.
-  constexpr std::size_t kBlock = 16;
   bool known = true;
-  for (std::size_t start = 0; start < count; start += kBlock) {
-    const std::uint8_t* block = indices + start;
-    const std::size_t size = std::min(kBlock, count - start);
-    if (start > 0 && size == kBlock && std::memcmp(block, block - kBlock, kBlock) == 0) continue;
-    for (std::size_t i = 0; i < size; ++i) known &= known_[block[i]];
-  }
+  for (std::size_t i = 0; i < count; ++i) known &= known_[indices[i]];
   return known;
 }
 
@@ -194,51 +195,79 @@ ScreenSeries::ScreenSeries(ImageSize screen, ImageSize frame, bool vectorise)
     : vectorise_(vectorise && avx2::available()),
       resizer_(screen, frame, vectorise),
       palette_(vectorise),
-      newer_(screen.pixels()),
-      older_(screen.pixels()),
-      grey_(screen.pixels()),
+      newer_(screen.pixels() / kBlockPixels),
+      older_(newer_.size()),
+      grey_(newer_.size()),
       frame_(frame.pixels()),
-      moved_(screen.height),
-      stale_(screen.height, true) {}
+      moved_((newer_.size() + 63) / 64),
+      stale_(moved_.size()) {
+  if (screen.width % kBlockPixels != 0) {
+    throw std::invalid_argument("a screen's width must be a multiple of 32");
+  }
+}
 
 bool ScreenSeries::push(const std::uint8_t* screen) {
   repeat();
-  const std::size_t width = screen_size().width;
-  moved_count_ = differing_rows(screen, newer_.data(), screen_size(), moved_.data(), vectorise_);
-  for (std::size_t i = 0; i < moved_count_; ++i) {
-    const std::size_t at = moved_[i] * width;
-    std::memcpy(older_.data() + at, newer_.data() + at, width);
-    std::memcpy(newer_.data() + at, screen + at, width);
-    learned_ &= palette_.covers(screen + at, width);
-    stale_[moved_[i]] = true;
+  Block *const newer = newer_.data(), *const older = older_.data();
+  Block *const gathered = scratch<Block>(newer_.size()), *next = gathered;
+  for (std::size_t word = 0, first = 0; word < moved_.size(); ++word, first += 64) {
+    const int count = static_cast<int>(std::min<std::size_t>(64, newer_.size() - first));
+    moved_[word] =
+        differing_blocks(screen + first * kBlockPixels, bytes(newer + first), count, vectorise_);
   }
+  for (std::size_t word = 0; word < moved_.size(); ++word) {
+    for_each_bit(moved_[word], word, [&](std::size_t block) {
+      Block fresh;
+      std::memcpy(&fresh, screen + block * kBlockPixels, kBlockPixels);
+      older[block] = newer[block];
+      newer[block] = *next++ = fresh;
+    });
+  }
+  learned_ &= palette_.covers(bytes(gathered), (next - gathered) * kBlockPixels);
   return learned_;
 }
 
 void ScreenSeries::learn(const std::uint8_t* greys) {
-  palette_.learn(newer_.data(), greys, screen_size().pixels());
-  std::fill(stale_.begin(), stale_.end(), true);
+  palette_.learn(bytes(newer_.data()), greys, screen_size().pixels());
   learned_ = true;
+  std::fill(stale_.begin(), stale_.end(), ~std::uint64_t{0});
+  stale_.back() >>= 64 * stale_.size() - newer_.size();
 }
 
 void ScreenSeries::repeat() {
-  for (std::size_t i = 0; i < moved_count_; ++i) stale_[moved_[i]] = true;
-  moved_count_ = 0;
+  for (std::size_t word = 0; word < moved_.size(); ++word) {
+    stale_[word] |= std::exchange(moved_[word], 0);
+  }
 }
 
 void ScreenSeries::write_frame(std::uint8_t* out) {
-  const std::size_t width = screen_size().width;
-  std::size_t next = 0;
-  for (int y = 0; y < screen_size().height; ++y) {
-    const bool moved = next < moved_count_ && moved_[next] == y;
-    next += moved;
-    if (!stale_[y]) continue;
-    const std::size_t at = y * width;
-    palette_.brightest(newer_.data() + at, (moved ? older_ : newer_).data() + at, width,
-                       grey_.data() + at);
+  // The blocks to redo are gathered with the moved ones first. Only those need two lookups, and in
+  // this order the lookup's test for it is predictable.
+  const std::size_t size = newer_.size();
+  const Block *const newer = newer_.data(), *const older = older_.data();
+  Block *const first = scratch<Block>(2 * size), *const second = first + size;
+  std::uint32_t* const blocks = scratch<std::uint32_t>(size);
+  std::size_t count = 0;
+  const auto gather = [&](std::uint64_t bits, std::size_t word, const Block* other) {
+    for_each_bit(bits, word, [&](std::size_t block) {
+      first[count] = newer[block];
+      second[count] = other[block];
+      blocks[count++] = static_cast<std::uint32_t>(block);
+    });
+  };
+  for (std::size_t word = 0; word < moved_.size(); ++word) gather(moved_[word], word, older);
+  for (std::size_t word = 0; word < moved_.size(); ++word) {
+    gather(std::exchange(stale_[word], 0) & ~moved_[word], word, newer);
   }
-  resizer_.resize(grey_.data(), frame_.data(), stale_.data());
-  std::fill(stale_.begin(), stale_.end(), false);
+  palette_.brightest(bytes(first), bytes(second), count * kBlockPixels, bytes(first));
+
+  const std::uint32_t blocks_a_row = screen_size().width / kBlockPixels;
+  std::uint8_t* const changed = scratch<std::uint8_t>(screen_size().height);
+  std::fill_n(changed, screen_size().height, false);
+  Block* const grey = grey_.data();
+  for (std::size_t i = 0; i < count; ++i) grey[blocks[i]] = first[i];
+  for (std::size_t i = 0; i < count; ++i) changed[blocks[i] / blocks_a_row] = true;
+  resizer_.resize(bytes(grey), frame_.data(), changed);
   std::memcpy(out, frame_.data(), frame_.size());
 }
 

@@ -17,7 +17,6 @@ namespace rainbowx::preprocess_avx2 {
 // Sums of columns are held in 16 signed bits, and the division is done in single precision.
 inline constexpr std::uint32_t kMaxRowTotal = 128;
 inline constexpr std::uint32_t kMaxTotal = 8192;
-inline constexpr int kScreenWidth = 160;
 inline constexpr int kMinWidth = 16;
 inline constexpr int kMaxWidth = 2048;
 
@@ -93,19 +92,28 @@ RAINBOWX_TARGET inline void brightest(const std::uint8_t* grey_steps, const std:
   }
 }
 
-// There is no branch on the pixels, since it could not be predicted.
-RAINBOWX_TARGET inline std::size_t differing_rows(const std::uint8_t* a, const std::uint8_t* b,
-                                                  int height, int* rows) {
-  std::size_t count = 0;
-  for (int y = 0; y < height; ++y) {
-    __m256i difference = _mm256_setzero_si256();
-    for (int x = 0; x < kScreenWidth; x += 32, a += 32, b += 32) {
-      difference = _mm256_or_si256(difference, _mm256_xor_si256(load(a), load(b)));
-    }
-    rows[count] = y;
-    count += !_mm256_testz_si256(difference, difference);
+// A bit for each of up to 64 blocks of 32 bytes, set where the two differ.
+RAINBOWX_TARGET inline std::uint64_t differing_blocks(const std::uint8_t* a, const std::uint8_t* b,
+                                                      int count) {
+  std::uint64_t differing = 0;
+  int block = 0;
+  // Eight at a time: packing the comparisons leaves one 32-bit lane for each block.
+  for (; block + 8 <= count; block += 8, a += 256, b += 256) {
+    __m256i equal[8];
+    for (int i = 0; i < 8; ++i) equal[i] = _mm256_cmpeq_epi32(load(a + 32 * i), load(b + 32 * i));
+    for (int i = 0; i < 4; ++i) equal[i] = _mm256_packs_epi32(equal[2 * i], equal[2 * i + 1]);
+    const __m256i low = _mm256_packs_epi16(equal[0], equal[1]);
+    const __m256i high = _mm256_packs_epi16(equal[2], equal[3]);
+    const __m256i both = _mm256_and_si256(_mm256_permute2x128_si256(low, high, 0x20),
+                                          _mm256_permute2x128_si256(low, high, 0x31));
+    const __m256i whole = _mm256_cmpeq_epi32(both, _mm256_set1_epi32(-1));
+    differing |= std::uint64_t(_mm256_movemask_ps(_mm256_castsi256_ps(whole)) ^ 255) << block;
   }
-  return count;
+  for (; block < count; ++block, a += 32, b += 32) {
+    const int equal = _mm256_movemask_epi8(_mm256_cmpeq_epi8(load(a), load(b)));
+    differing |= std::uint64_t{equal != -1} << block;
+  }
+  return differing;
 }
 
 // kRowTaps and kPairs stand in for row_taps and pairs, unless they are 0.

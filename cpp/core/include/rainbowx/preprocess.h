@@ -21,19 +21,6 @@ struct ImageSize {
   std::size_t pixels() const { return static_cast<std::size_t>(height) * width; }
 };
 
-// Zeroed bytes that begin on a cache line, so that no vector load from a screen straddles two.
-class AlignedBytes {
- public:
-  explicit AlignedBytes(std::size_t count) : lines_(count / sizeof(Line) + 1) {}
-  std::uint8_t* data() { return reinterpret_cast<std::uint8_t*>(lines_.data()); }
-
- private:
-  struct alignas(64) Line {
-    std::uint8_t bytes[64];
-  };
-  std::vector<Line> lines_;
-};
-
 // The grey level of each of 256 colour indices, filled in as colours are met.
 class Palette {
  public:
@@ -46,6 +33,7 @@ class Palette {
   bool covers(const std::uint8_t* indices, std::size_t count) const;
 
   // out[i] = the brighter of first[i] and second[i]. An index not yet learned is black.
+  // `out` may be one of the inputs if count is a multiple of 32.
   void brightest(const std::uint8_t* first, const std::uint8_t* second, std::size_t count,
                  std::uint8_t* out) const;
 
@@ -107,11 +95,14 @@ class Resizer {
   std::vector<TapPair> vector_columns_;  // Empty on the portable path.
 };
 
-// Gives what Resizer::pool would for the last two of a series of screens. Few rows of a game's
-// screen change from one frame to the next, and only those are looked up and resized again.
+// Gives what Resizer::pool would for the last two of a series of screens. Little of a game's
+// screen changes from one frame to the next, and only that is looked up and resized again.
 class ScreenSeries {
  public:
-  // It starts as if two screens of index 0 had been pushed.
+  static constexpr int kBlockPixels = 32;
+
+  // It starts as if two screens of index 0 had been pushed. Throws std::invalid_argument unless
+  // the screen's width is a multiple of kBlockPixels, as Atari's 160 is.
   ScreenSeries(ImageSize screen, ImageSize frame, bool vectorise = true);
 
   ImageSize screen_size() const { return resizer_.source(); }
@@ -129,15 +120,19 @@ class ScreenSeries {
   void write_frame(std::uint8_t* out);
 
  private:
+  struct alignas(kBlockPixels) Block {
+    std::uint8_t pixels[kBlockPixels];
+  };
+
   bool vectorise_;
   bool learned_ = false;  // Whether every colour of newer_ is known.
   Resizer resizer_;
   Palette palette_;
-  AlignedBytes newer_, older_, grey_;
+  std::vector<Block> newer_, older_, grey_;
   std::vector<std::uint8_t> frame_;
-  std::vector<int> moved_;  // The rows in which the two differ; older_ holds no others.
-  std::size_t moved_count_ = 0;
-  std::vector<std::uint8_t> stale_;  // For each row, whether grey_ is out of date.
+  // A bit for each block: where the two screens differ, and where grey_ may be out of date besides.
+  // older_ holds only the blocks that have moved.
+  std::vector<std::uint64_t> moved_, stale_;
 };
 
 // Luma by ITU-R BT.601, correctly rounded, from pixels of `channels` bytes that begin with R, G, B.
