@@ -107,7 +107,7 @@ class ScreenReader {
     return out;
   }
 
-  py::tuple play(const py::bytes& given) {
+  py::tuple play(const py::bytes& given, const py::object& out) {
     const std::string_view presses(given);
     std::int64_t reward = 0;
     std::size_t played = 0;
@@ -125,6 +125,7 @@ class ScreenReader {
         capture();
       }
     }
+    if (!out.is_none()) frame(out);
     return py::make_tuple(reward, played, over, exact);
   }
 
@@ -178,7 +179,7 @@ void bind_frames(py::module_& module) {
       .def("restart", &ScreenReader::restart, "Take the screen and forget the earlier ones.")
       .def("frame", &ScreenReader::frame, "out"_a = py::none(),
            "The brighter of the last two screens taken, as uint8 [height, width].")
-      .def("_play", &ScreenReader::play, "presses"_a,
+      .def("_play", &ScreenReader::play, "presses"_a, "out"_a = py::none(),
            "Play one ALE action a frame until the game is over, and take the last two screens. "
            "Returns the reward, the frames played, whether it is over, and whether the colours "
            "of both screens are known.");

@@ -2,14 +2,15 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
+from typing import Self
 
 import numpy as np
 
 from rainbowx.envs.emulator import Cartridge, Emulator
-from rainbowx.envs.interface import Arrays, ObservationSpec
+from rainbowx.envs.interface import Arrays, ObservationSpec, Outcome
 from rainbowx.envs.settings import AtariSettings
 from rainbowx.frames import ScreenReader
 
@@ -51,7 +52,6 @@ class AtariEnv:
         self._buttons = buttons
         self._emulator = emulator
         self._presses = [bytes([button]) * settings.frame_skip for button in buttons]
-        self._pooled = settings.frame_skip > 1
         self._screens = ScreenReader(emulator.ale, settings.size)
         self._max_frames = settings.max_frames or sys.maxsize
         self._random = Random()
@@ -76,26 +76,52 @@ class AtariEnv:
         self._screens.restart()
         self._screens.frame(frame)
 
-    def step(self, action: int, frame: np.ndarray) -> tuple[float, bool, bool]:
-        emulator = self._emulator
+    @classmethod
+    def step_all(
+        cls, envs: Sequence[Self], actions: Sequence[int], frames: Sequence[np.ndarray]
+    ) -> Iterable[Outcome]:
+        # No Python runs between one console and the next: each would leave it with cold caches.
+        presses = list(map(cls._presses_for, envs, actions))
+        plays = list(map(ScreenReader._play, [env._screens for env in envs], presses, frames))
+        return map(cls._account, envs, presses, plays, frames)
+
+    def _presses_for(self, action: int) -> bytes:
+        """ALE's action for each frame of the step."""
         presses = self._presses[action][: self._max_frames - self._frames]
-        if self._settings.sticky:
-            presses = self._delayed(presses)
-        reward, played, over, colours_known = self._screens._play(presses)
+        if not (sticky := self._settings.sticky):
+            return presses
+        # At each frame the held action may stay on. Once the new one has taken over, it is held.
+        late = 0
+        while late < len(presses):
+            self._sticky_draws += 1
+            if self._random.random() >= sticky:
+                break
+            late += 1
+        presses = bytes([self._held]) * late + presses[late:]
+        self._held = presses[-1]
+        return presses
+
+    def _account(
+        self, presses: bytes, play: tuple[int, int, bool, bool], frame: np.ndarray
+    ) -> Outcome:
+        emulator, screens = self._emulator, self._screens
+        reward, played, over, colours_known = play
         emulator.presses += presses[:played]
-        # A colour is learned while it is on the screen, so go back for one that was missed.
-        if not colours_known and not emulator.restore(emulator.state(), self._screens.capture):
-            raise RuntimeError("the emulator did not repeat the end of a game")
-        if not self._pooled:
-            self._screens.restart()
-        self._screens.frame(frame)
+        if not colours_known:
+            # A colour is learned while it is on the screen, so go back for the one that was missed.
+            if not emulator.restore(emulator.state(), screens.capture):
+                raise RuntimeError("the emulator did not repeat the end of a game")
+            screens.frame(frame)
+        if self._settings.frame_skip == 1:  # As in Gymnasium, nothing is pooled across steps.
+            screens.restart()
+            screens.frame(frame)
+        if len(emulator.presses) >= emulator.snapshot_due:
+            emulator.take_snapshot()
+        lives, self.lives = self.lives, emulator.ale.lives()
         self._frames += played
         self.score += reward
         self.steps += 1
-        self.lives = emulator.ale.lives()
-        if len(emulator.presses) >= emulator.snapshot_due:
-            emulator.take_snapshot()
-        return reward, over, self._frames >= self._max_frames
+        return reward, over, self._frames >= self._max_frames, self.lives < lives
 
     def forget(self) -> None:
         self._emulator.power_cycle()
@@ -123,18 +149,6 @@ class AtariEnv:
 
     def close(self) -> None:
         self._emulator.close()
-
-    def _delayed(self, presses: bytes) -> bytes:
-        """Sticky actions: at each frame, the chance that the held action stays on."""
-        late = 0
-        while late < len(presses):
-            self._sticky_draws += 1
-            if self._random.random() >= self._settings.sticky:
-                break
-            late += 1
-        presses = bytes([self._held]) * late + presses[late:]
-        self._held = presses[-1]
-        return presses
 
     def _new_game(self) -> None:
         self._emulator.new_game()

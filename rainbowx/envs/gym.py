@@ -5,17 +5,17 @@ restoring plays them again and checks that they led to the same frames and the s
 """
 
 from array import array
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
-from typing import Any
+from typing import Any, Self
 from zlib import crc32
 
 import gymnasium
 import numpy as np
 
 from rainbowx.envs.gym_loading import Maker, find_maker
-from rainbowx.envs.interface import Arrays, ObservationSpec
+from rainbowx.envs.interface import Arrays, ObservationSpec, Outcome
 from rainbowx.envs.settings import GymSettings
 from rainbowx.envs.spaces import Observations, count_actions, decode_action
 from rainbowx.errors import InputError
@@ -87,7 +87,13 @@ class GymEnv:
         self._seed, self._digest = seed, crc32(frame.data)
         self.score, self.steps = 0.0, 0
 
-    def step(self, action: int, frame: np.ndarray) -> tuple[float, bool, bool]:
+    @classmethod
+    def step_all(
+        cls, envs: Sequence[Self], actions: Sequence[int], frames: Sequence[np.ndarray]
+    ) -> Iterable[Outcome]:
+        return map(cls._step, envs, actions, frames)
+
+    def _step(self, action: int, frame: np.ndarray) -> Outcome:
         first = self._first_action
         member = decode_action(self._action_space, action) if first is None else first + action
         observation, raw_reward, terminated, truncated, _ = self._env.step(member)
@@ -100,7 +106,7 @@ class GymEnv:
         self._digest = crc32(frame.data, self._digest)
         self.score += reward
         self.steps += 1
-        return reward, terminated, truncated
+        return reward, terminated, truncated, False
 
     def forget(self) -> None:
         """Gymnasium's contract is that a seed does this."""
@@ -119,7 +125,7 @@ class GymEnv:
         frame = np.empty(self._observations.frame_shape, self._observations.dtype)
         self.reset(seed, frame)
         for action in state["actions"].tolist():
-            _, terminated, truncated = self.step(action, frame)
+            _, terminated, truncated, _ = self._step(action, frame)
             if terminated or truncated:
                 return False
         return self._digest == digest and self.score == state["score"][0]

@@ -1,12 +1,13 @@
 """What the two kinds of environment have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+Outcome = tuple[float, bool, bool, bool]  # The raw reward, terminated, truncated, a life lost.
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class ObservationSpec:
 
 
 class Env(Protocol):
-    """One environment. An episode depends only on its seed and its actions, and on earlier ones."""
+    """One environment. Episodes depend only on their seeds and actions."""
 
     score: float  # The raw return of the episode so far.
     steps: int
@@ -38,8 +39,11 @@ class Env(Protocol):
     def reset(self, seed: int, frame: np.ndarray) -> None:
         """Start an episode, and write its first frame."""
 
-    def step(self, action: int, frame: np.ndarray) -> tuple[float, bool, bool]:
-        """Write the next frame, and return the raw reward, terminated and truncated."""
+    @classmethod
+    def step_all(
+        cls, envs: Sequence[Self], actions: Sequence[int], frames: Sequence[np.ndarray]
+    ) -> Iterable[Outcome]:
+        """Step each environment, and write its next frame."""
 
     def forget(self) -> None:
         """Make the next episode independent of the earlier ones."""

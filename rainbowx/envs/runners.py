@@ -138,5 +138,7 @@ def first_finished(workers: Sequence[WorkerRunner]) -> WorkerRunner:
     while True:
         ready = dict(waiting.poll(LIVENESS_PERIOD_SECONDS * 1000))
         for worker in workers:
-            if worker.channel.fileno() in ready or (not ready and worker.process.poll() is not None):
+            if worker.channel.fileno() in ready or (
+                not ready and worker.process.poll() is not None
+            ):
                 return worker

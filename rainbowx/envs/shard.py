@@ -62,30 +62,24 @@ class Shard:
 
     def step(self, source: int, target: int) -> list[Game]:
         """Carry out the board's orders, from the stacks on one page to that or another page."""
-        before, after, newest = self._pages[source], self._pages[target], self._newest[target]
         rewards, terminals, truncations, lost_lives, lives = self._results
         clip, life_terminal = self._rules.reward_clip, self._rules.life_terminal
+        envs, frames, actions = self._envs, self._newest[target], self._orders.tolist()
+        stepping: Sequence[int] = range(len(envs))
+        if min(actions) >= 0:
+            self._shift(source, target)
+        else:
+            self._stand_or_reset(actions, source, target)
+            stepping = [i for i in stepping if actions[i] >= 0]
+            envs = [envs[i] for i in stepping]
+            frames, actions = [frames[i] for i in stepping], [actions[i] for i in stepping]
         games = []
-        orders = self._orders.tolist()
-        if source == target and STAND in orders:
-            before = before.copy()
-        if shift := self._shift_bytes:
-            # One move shifts every stack. What lands on each newest frame is written over below.
-            self._page_bytes[target][:-shift] = self._page_bytes[source][shift:]
-        for i, order in enumerate(orders):
-            env = self._envs[i]
-            if order < 0:
-                if order == RESET:
-                    env.reset(self._next_seed(i), newest[i])
-                after[i] = newest[i] if order == RESET else before[i]
-                rewards[i], terminals[i], truncations[i], lost_lives[i] = 0, False, False, False
-                lives[i] = env.lives
-                continue
-            lives_before = env.lives
-            reward, terminated, truncated = env.step(order, newest[i])
+        outcomes = self._envs[0].step_all(envs, actions, frames)
+        for i, env, (reward, terminated, truncated, lost) in zip(
+            stepping, envs, outcomes, strict=True
+        ):
             if clip and reward:
                 reward = _clipped(reward, clip)
-            lost = env.lives < lives_before
             rewards[i], truncations[i], lost_lives[i], lives[i] = reward, truncated, lost, env.lives
             terminals[i] = terminated or (lost and life_terminal)
             if terminated or truncated:
@@ -113,6 +107,26 @@ class Shard:
     def close(self) -> None:
         while self._envs:
             self._envs.pop().close()
+
+    def _shift(self, source: int, target: int) -> None:
+        """Age every stack in one move. What lands on the newest frames must be written over."""
+        if shift := self._shift_bytes:
+            self._page_bytes[target][:-shift] = self._page_bytes[source][shift:]
+
+    def _stand_or_reset(self, orders: list[int], source: int, target: int) -> None:
+        """Shift the stacks, and carry out the orders that are not actions."""
+        standing = np.equal(orders, STAND)
+        kept = self._pages[source][standing]
+        self._shift(source, target)
+        self._pages[target][standing] = kept
+        for i, order in enumerate(orders):
+            env, frame = self._envs[i], self._newest[target][i]
+            if order == RESET:
+                env.reset(self._next_seed(i), frame)
+                self._pages[target][i] = frame
+            if order < 0:
+                for results, value in zip(self._results, (0, 0, 0, 0, env.lives), strict=True):
+                    results[i] = value
 
     def _next_seed(self, i: int) -> int:
         # Knuth's 64-bit congruential generator; its top 31 bits suit any library's seed.
