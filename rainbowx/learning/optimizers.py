@@ -1,0 +1,117 @@
+"""Optimisers whose state exists from the start and never moves, as graph capture needs."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+ClipScope = Literal["global", "tensor"]
+
+
+class Optimizer:
+    """Clips gradients to an L2 norm of `clip`, over all tensors or each alone, and applies them."""
+
+    def __init__(self, clip: float | None, clip_scope: ClipScope) -> None:
+        self.clip, self.clip_scope = clip, clip_scope
+
+    def attach(self, parameters: Sequence[Tensor]) -> None:
+        self.parameters = list(parameters)
+        self.first = [torch.zeros_like(parameter) for parameter in parameters]
+        self.second = [torch.zeros_like(parameter) for parameter in parameters]
+        self.count = torch.zeros((), device=parameters[0].device)
+
+    def state(self) -> dict[str, Tensor]:
+        """The live state tensors by name: copy into them to restore."""
+        return {
+            "count": self.count,
+            **{f"first.{index}": moment for index, moment in enumerate(self.first)},
+            **{f"second.{index}": moment for index, moment in enumerate(self.second)},
+        }
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], learning_rate: Tensor) -> Tensor:
+        """Take one step, consuming `gradients`. Returns their global norm before clipping."""
+        # Fused kernels walk a parameter and its gradient in memory order.
+        gradients = [
+            gradient if gradient.stride() == like.stride() else torch.empty_like(like).copy_(gradient)
+            for gradient, like in zip(gradients, self.parameters, strict=True)
+        ]
+        norms = torch.stack(torch._foreach_norm(gradients))
+        norm = torch.linalg.vector_norm(norms)
+        divisor = None
+        if self.clip is not None and self.clip_scope == "global":
+            divisor = _excess(norm, self.clip)
+        elif self.clip is not None:
+            torch._foreach_div_(gradients, _excess(norms, self.clip).unbind())
+        self.count.add_(1)
+        self._apply(gradients, divisor, learning_rate)
+        return norm
+
+    def _apply(self, gradients: list[Tensor], divisor: Tensor | None, rate: Tensor) -> None:
+        raise NotImplementedError
+
+
+class Adam(Optimizer):
+    """Adam as PyTorch defines it, in one fused pass that also does the global clip."""
+
+    def __init__(
+        self,
+        eps: float = 1.5e-4,
+        betas: tuple[float, float] = (0.9, 0.999),
+        clip: float | None = 10.0,
+        clip_scope: ClipScope = "global",
+    ) -> None:
+        super().__init__(clip, clip_scope)
+        self.eps, self.betas = eps, betas
+
+    def _apply(self, gradients: list[Tensor], divisor: Tensor | None, rate: Tensor) -> None:
+        torch._fused_adam_(
+            self.parameters,
+            gradients,
+            self.first,
+            self.second,
+            [],
+            [self.count] * len(gradients),
+            lr=rate,
+            beta1=self.betas[0],
+            beta2=self.betas[1],
+            weight_decay=0.0,
+            eps=self.eps,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=divisor,
+        )
+
+
+class CenteredRmsProp(Optimizer):
+    """g / √(E[g²] − E[g]² + ε), with ε inside the root as in Mnih et al. 2015 and optax."""
+
+    def __init__(
+        self,
+        eps: float = 0.01 / 32**2,
+        decay: float = 0.95,
+        clip: float | None = None,
+        clip_scope: ClipScope = "global",
+    ) -> None:
+        super().__init__(clip, clip_scope)
+        self.eps, self.decay = eps, decay
+
+    def _apply(self, gradients: list[Tensor], divisor: Tensor | None, rate: Tensor) -> None:
+        if divisor is not None:
+            torch._foreach_div_(gradients, divisor)
+        torch._foreach_lerp_(self.first, gradients, 1 - self.decay)
+        torch._foreach_mul_(self.second, self.decay)
+        torch._foreach_addcmul_(self.second, gradients, gradients, 1 - self.decay)
+        spread = torch._foreach_addcmul(self.second, self.first, self.first, -1)
+        # Rounding can leave the variance of a steady gradient just below zero.
+        torch._foreach_clamp_min_(spread, 0.0)
+        torch._foreach_add_(spread, self.eps)
+        torch._foreach_sqrt_(spread)
+        torch._foreach_mul_(gradients, rate)
+        torch._foreach_addcdiv_(self.parameters, gradients, spread, -1)
+
+
+def _excess(norm: Tensor, limit: float) -> Tensor:
+    """What to divide by to bring `norm` down to `limit`, as `clip_grad_norm_` does."""
+    return ((norm + 1e-6) / limit).clamp_(min=1)

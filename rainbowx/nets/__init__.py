@@ -1,0 +1,1 @@
+"""Networks. Past the encoder, every tensor leads with an axis of ensemble members, often of one."""

@@ -1,0 +1,52 @@
+"""From stored observations to what an encoder reads."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+
+class Inputs:
+    """A batch of observations, converted at most once however many networks read it."""
+
+    def __init__(self, raw: Tensor, center: Tensor | None, scale: float) -> None:
+        self.raw = raw
+        """[B, C, H, W] or [B, D], as stored."""
+        self.center = center
+        self.scale = scale
+
+    @cached_property
+    def values(self) -> Tensor:
+        """``(raw - center) * scale`` in float32; images are channels-last in memory."""
+        layout = torch.channels_last if self.raw.dim() == 4 else torch.contiguous_format
+        values = self.raw.to(torch.float32, memory_format=layout, copy=True)
+        if self.center is not None:
+            values.sub_(self.center)
+        return values if self.scale == 1 else values.mul_(self.scale)
+
+
+class InputLayer(nn.Module):
+    """Folds a stack's frames into channels (or one vector), then centres and scales it."""
+
+    center: Tensor | None
+
+    def __init__(
+        self, history: int, frame_shape: tuple[int, ...], scale: float, centered: bool
+    ) -> None:
+        super().__init__()
+        self.stack_shape = (history, *frame_shape)
+        if len(frame_shape) == 2:
+            self.shape = self.stack_shape
+        else:
+            self.shape = (history * frame_shape[0], *frame_shape[1:])
+        self.scale = scale
+        self.register_buffer("center", torch.zeros(self.shape) if centered else None)
+
+    def forward(self, obs: Tensor) -> Inputs:
+        """obs: [B, history, *frame_shape]."""
+        return Inputs(obs.reshape(-1, *self.shape), self.center, self.scale)
+
+    def set_center(self, mean_frame: Tensor) -> None:
+        """Subtract `mean_frame` [*frame_shape] from every frame from now on."""
+        assert self.center is not None
+        self.center.copy_(mean_frame.expand(self.stack_shape).reshape(self.shape))

@@ -1,0 +1,76 @@
+"""Dense layers, plain or noisy, with one set of weights for each ensemble member."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import sqrt
+
+import torch
+from torch import Tensor, nn
+
+Layer = Callable[[Tensor], Tensor]
+
+
+class Linear(nn.Module):
+    """[M, R, in] -> [M, R, out]. With `sigma`, the factorised noisy layer of Fortunato et al."""
+
+    def __init__(
+        self,
+        members: int,
+        in_features: int,
+        out_features: int,
+        sigma: float | None = None,
+        gain: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.in_features, self.out_features = in_features, out_features
+        self.noise_size = 0 if sigma is None else in_features + out_features
+        bound = gain / sqrt(in_features)
+        weight = torch.empty(members, out_features, in_features).uniform_(-bound, bound)
+        bias = torch.empty(members, 1, out_features).uniform_(-bound, bound)
+        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+        if sigma is not None:
+            self.weight_sigma = nn.Parameter(torch.full_like(weight, sigma / sqrt(in_features)))
+            self.bias_sigma = nn.Parameter(torch.full_like(bias, sigma / sqrt(out_features)))
+
+    def bind(self, noise: Tensor | None) -> Layer:
+        """The layer under `noise` [M, D, in + out], or with its mean weights under None.
+
+        The R rows fall into D equal runs, and each run has a draw of its own.
+        """
+        if noise is None:
+            return partial(_dense, self.weight, self.bias)
+        noise_in, noise_out = noise.split([self.in_features, self.out_features], dim=-1)
+        bias = torch.addcmul(self.bias, self.bias_sigma, noise_out)
+        if noise.shape[1] > 1:
+            return partial(self._factorised, noise_in[:, :, None], noise_out[:, :, None], bias)
+        weight = torch.addcmul(self.weight, self.weight_sigma, noise_out.mT * noise_in)
+        return partial(_dense, weight, bias)
+
+    def _factorised(self, noise_in: Tensor, noise_out: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+        """Noise on the activations: two products, but no weight matrix for each draw."""
+        runs = (noise_in.shape[1], -1)
+        spread = (x.unflatten(1, runs) * noise_in).flatten(1, 2) @ self.weight_sigma.mT
+        mean = (x @ self.weight.mT).unflatten(1, runs) + bias[:, :, None]
+        return torch.addcmul(mean, spread.unflatten(1, runs), noise_out).flatten(1, 2)
+
+
+def _dense(weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+    return torch.baddbmm(bias, x, weight.mT)
+
+
+def draw_noise(layers: Sequence[Linear], draws: int, generator: torch.Generator) -> Tensor | None:
+    """sign(ε)·√|ε| for all `layers` in one draw, [M, draws, total]; None if they are plain."""
+    total = sum(layer.noise_size for layer in layers)
+    if not total:
+        return None
+    weight = layers[0].weight
+    normal = torch.randn(len(weight), draws, total, generator=generator, device=weight.device)
+    return normal.abs().sqrt_().copysign_(normal)
+
+
+def bind_all(layers: Sequence[Linear], noise: Tensor | None) -> list[Layer]:
+    """Each of `layers` under its share of what `draw_noise` gave."""
+    if noise is None:
+        return [layer.bind(None) for layer in layers]
+    shares = noise.split([layer.noise_size for layer in layers], dim=-1)
+    return [layer.bind(share) for layer, share in zip(layers, shares, strict=True)]
