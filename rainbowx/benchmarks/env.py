@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import cycle
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ import numpy as np
 from rainbowx.benchmarks.timing import Measurement, side_by_side
 from rainbowx.envs.atari_vector import AtariVectorEnv
 from rainbowx.envs.emulator import Cartridge, Emulator
-from rainbowx.envs.pool import EnvPool
-from rainbowx.envs.settings import GymSettings
+from rainbowx.envs.pool import EnvPool, probe
+from rainbowx.envs.settings import AtariSettings, GymSettings
 from rainbowx.machine import cpu_budget
 
 ENVIRONMENTS = 16
@@ -28,7 +29,7 @@ def vector_stepper(stack: ExitStack, game: str, workers: int) -> Stepper:
     """Steps an `AtariVectorEnv`, which `stack` closes."""
     envs = stack.enter_context(AtariVectorEnv(game, ENVIRONMENTS, workers))
     envs.reset(seed=0)
-    return random_stepper(envs.step, int(envs.single_action_space.n))
+    return random_stepper(envs.step, probe(envs.settings).actions)
 
 
 def bare_stepper(stack: ExitStack, game: str) -> Stepper:
@@ -58,8 +59,27 @@ def pool_stepper(stack: ExitStack, env_id: str) -> Stepper:
     return random_stepper(step, pool.spec.actions)
 
 
+def _start_and_restore(workers: int) -> list[Measurement]:
+    settings, times = AtariSettings("pong"), [perf_counter()]
+    with EnvPool(settings, ENVIRONMENTS, seed=0, workers=workers) as pool:
+        times.append(perf_counter())
+        for _ in range(320):  # Midway between two snapshots.
+            pool.send([0] * ENVIRONMENTS)
+            pool.receive()
+        state = pool.state()
+        times.append(perf_counter())
+        pool.restore(state)
+        times.append(perf_counter())
+    starting, _, restoring = np.diff(times).tolist()
+    return [
+        Measurement(f"{ENVIRONMENTS} environments", f"Pong, {case}, workers={workers}", time, "s")
+        for case, time in (("start", starting), ("restore", restoring))
+    ]
+
+
 def run() -> list[Measurement]:
     workers = min(cpu_budget(), ENVIRONMENTS)
+    once = _start_and_restore(workers)
     with ExitStack() as stack:
         steppers = {
             "Pong, the bare emulator": bare_stepper(stack, "pong"),
@@ -71,4 +91,4 @@ def run() -> list[Measurement]:
     return [
         Measurement(f"{ENVIRONMENTS} environments", case, ENVIRONMENTS / time, "steps/s")
         for case, time in seconds.items()
-    ]
+    ] + once

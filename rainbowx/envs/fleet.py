@@ -1,5 +1,6 @@
 """Environments divided among runners, with the board that they share."""
 
+import math
 import mmap
 import os
 import tempfile
@@ -10,12 +11,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from rainbowx.envs.board import Board
-from rainbowx.envs.interface import Recipe
+from rainbowx.envs.board import PAGES, Board
+from rainbowx.envs.interface import ObservationSpec, Recipe
 from rainbowx.envs.runners import LocalRunner, WorkerRunner
 from rainbowx.envs.settings import AtariSettings, EnvSettings, whole_number
 from rainbowx.envs.shard import Rules
 from rainbowx.errors import InputError, RunError
+from rainbowx.machine import free_memory_bytes
 
 Runner = LocalRunner | WorkerRunner
 
@@ -57,6 +59,7 @@ class Fleet:
         life_terminal = isinstance(settings, AtariSettings) and settings.life_terminal
         rules = Rules(settings.reward_clip, life_terminal, autoreset)
         self.recipe = find_recipe(settings, render)
+        _check_memory(self.recipe.spec, self.count)
         self.runners: list[Runner] = []
         self.close = weakref.finalize(self, _close, self.runners, os.getpid())
         if self.workers:
@@ -101,8 +104,6 @@ class Fleet:
         self.check_open()
         try:
             return runner.result()
-        except InputError:
-            raise
         except BaseException:
             self.close()
             raise
@@ -118,7 +119,12 @@ class Fleet:
         index = whole_number("index", index, 0, self.count - 1)
         runner = next(runner for runner in self.runners if index in runner.indices)
         self.post(runner, "render", index)
-        return self.result(runner)
+        if (picture := self.result(runner)) is None:
+            raise InputError(
+                "The environment gives no picture. It needs render=True and the render mode "
+                "'rgb_array'; a function that makes it should take a render_mode argument."
+            )
+        return picture
 
     def check_actions(self, actions: Any, count: int) -> np.ndarray:
         """`actions` as an array [count] of valid actions."""
@@ -137,6 +143,15 @@ class Fleet:
     def check_open(self) -> None:
         if not self.runners:
             raise RunError("The environments are closed.")
+
+
+def _check_memory(spec: ObservationSpec, count: int) -> None:
+    need = PAGES * count * spec.history * math.prod(spec.frame_shape) * spec.dtype.itemsize
+    if need > (free := free_memory_bytes()):
+        raise InputError(
+            f"The observations of {count} environments need {need / 2**30:,.1f} GiB, and "
+            f"{free / 2**30:,.1f} GiB is free. Use fewer, or a smaller size or history."
+        )
 
 
 def _nameless_file() -> IO[bytes]:

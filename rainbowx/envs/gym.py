@@ -130,14 +130,9 @@ class GymEnv:
                 return False
         return self._digest == digest and self.score == state["score"][0]
 
-    def render(self) -> np.ndarray:
+    def render(self) -> np.ndarray | None:
         picture: Any = self._env.render() if self._env.render_mode == "rgb_array" else None
-        if np.ndim(picture) != 3:
-            raise InputError(
-                "The environment gives no picture. It needs render=True and the render mode "
-                "'rgb_array'; a function that makes it should take a render_mode argument."
-            )
-        return np.ascontiguousarray(picture[..., :3], np.uint8)
+        return np.ascontiguousarray(picture[..., :3], np.uint8) if np.ndim(picture) == 3 else None
 
     def close(self) -> None:
         self._env.close()

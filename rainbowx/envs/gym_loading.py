@@ -25,7 +25,9 @@ def find_maker(settings: GymSettings, render: bool) -> Maker:
         function = import_object(settings.id)
         if not callable(function):
             raise InputError(f"'{settings.id}' is not a function that makes an environment.")
-        if render and "render_mode" not in inspect.signature(function).parameters:
+        try:
+            inspect.signature(function).bind_partial(**mode)
+        except (TypeError, ValueError):
             mode = {}
         return partial(_call, function, {**settings.kwargs, **mode}, settings.max_steps)
 

@@ -54,8 +54,8 @@ class Env(Protocol):
     def restore(self, state: Mapping[str, np.ndarray]) -> bool:
         """Go back to a state. If that fails, return False; the episode must then be reset."""
 
-    def render(self) -> np.ndarray:
-        """uint8 [H, W, 3]."""
+    def render(self) -> np.ndarray | None:
+        """uint8 [H, W, 3], or None if it cannot draw."""
 
     def close(self) -> None: ...
 

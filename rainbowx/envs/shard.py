@@ -42,16 +42,8 @@ class Shard:
         self._page_bytes = [page.reshape(-1).view(np.uint8).data for page in self._pages]
         self._shift_bytes = board.first_frames[0].nbytes if recipe.spec.history > 1 else 0
         # A memoryview sets one element in half of NumPy's time.
-        self._results: list[Any] = [
-            array[rows].data
-            for array in (
-                board.reward,
-                board.terminated,
-                board.truncated,
-                board.life_lost,
-                board.lives,
-            )
-        ]
+        flags = (board.terminated, board.truncated, board.life_lost)
+        self._results: list[Any] = [one[rows].data for one in (board.reward, *flags, board.lives)]
 
     def seed(self, streams: Sequence[int | None]) -> None:
         """Begin each environment's series of episodes anew, except where None is given."""
@@ -101,7 +93,7 @@ class Shard:
         self.seed([int(state["stream"].view(np.uint64)[0]) for state in states])
         return [env.restore(state) for env, state in zip(self._envs, states, strict=True)]
 
-    def render(self, index: int) -> np.ndarray:
+    def render(self, index: int) -> np.ndarray | None:
         return self._envs[self._indices.index(index)].render()
 
     def close(self) -> None:

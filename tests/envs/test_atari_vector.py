@@ -159,6 +159,7 @@ def test_asynchronous_steps_give_each_environment_the_same_games():
         ({"game": "pnog"}, "Did you mean 'pong'"),
         ({"frameskip": 2}, "Did you mean 'frame_skip'"),
         ({"num_envs": 0}, "number of environments"),
+        ({"num_envs": 5000, "size": 4096, "history": 1000}, "GiB is free"),
         ({"autoreset_mode": "later"}, "autoreset_mode"),
         ({"render_mode": "human"}, "render_mode"),
     ],

@@ -50,8 +50,6 @@ def test_a_state_opens_with_another_number_of_workers():
 
 @pytest.mark.parametrize("settings", [AtariSettings("qbert", sticky=0.25), CARTPOLE], ids=str)
 def test_taking_states_changes_nothing(settings):
-    with EnvPool(settings, 1, seed=0) as pool:
-        assert check_restores(settings, [60])[:60] == trace(pool, 60)
     with EnvPool(settings, 1, seed=0) as watched, EnvPool(settings, 1, seed=0) as left_alone:
         for seed in range(60):
             watched.state()

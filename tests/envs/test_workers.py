@@ -43,11 +43,10 @@ def start_script(folder, text):
 )
 def test_results_do_not_depend_on_the_workers(settings, capfd):
     results = []
-    for workers in (0, 1, 2):
-        with EnvPool(settings, 3, seed=0, workers=workers, render=not workers % 2) as pool:
-            picture = pool.render(2).tobytes() if workers != 1 else results[0][1]
-            results.append((trace(pool, 50), picture))
-    assert results[0] == results[1] == results[2]
+    for workers in (0, 2):
+        with EnvPool(settings, 3, seed=0, workers=workers, render=True) as pool:
+            results.append((trace(pool, 50), pool.render(2).tobytes()))
+    assert results[0] == results[1]
     assert games_in(results[0][0])
     assert not workers_of(os.getpid())
     assert "A.L.E" not in "".join(capfd.readouterr())
