@@ -1,8 +1,8 @@
 """An Atari console that can be put back exactly where it was.
 
-ALE's snapshots leave out the screen, and whether a frame was cut short (as Q*bert's and Tetris's
-are). So a state here is an earlier snapshot and the buttons pressed since. Playing them again
-rebuilds what the snapshot lacks, and the outcome is checked against a digest.
+ALE's snapshots leave out the screen, and whether the console is in the middle of a frame (as it is
+just after a reset of Q*bert or Tetris). So a state here is an earlier snapshot and the buttons
+pressed since. Playing them again rebuilds what the snapshot lacks, and a digest checks the outcome.
 """
 
 import zlib

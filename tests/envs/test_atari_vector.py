@@ -187,3 +187,13 @@ def test_misuse_is_refused():
             envs.step([0, 0])
     with pytest.raises(RunError, match="closed"):
         envs.reset()
+
+
+def test_it_works_under_gymnasium_s_observation_wrappers():
+    envs = AtariVectorEnv("pong", 2, autoreset_mode="NextStep", noop_max=0, max_frames=8)
+    envs = wrappers.NormalizeObservation(wrappers.FlattenObservation(envs))
+    envs.reset(seed=0)
+    steps = [envs.step(np.array([0, 0])) for _ in range(5)]
+    envs.close()
+    assert steps[-1][0].shape == (2, 4 * 84 * 84)
+    assert [step[3][0] for step in steps] == [False, True, False, False, True]

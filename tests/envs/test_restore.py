@@ -57,9 +57,20 @@ def test_taking_states_changes_nothing(settings):
 
 
 def test_a_useless_snapshot_falls_back_on_the_whole_game(monkeypatch):
-    monkeypatch.setattr(emulator, "SNAPSHOT_PERIOD_FRAMES", 4)
-    # Q*bert's first frames are cut short, which its snapshots do not record.
-    check_restores(AtariSettings("qbert", noop_max=0), [2, 1, 1, 1, 20])
+    monkeypatch.setattr(emulator, "SNAPSHOT_PERIOD_FRAMES", 1)
+    # This leaves Q*bert in the middle of a frame, which restoring a snapshot does not undo.
+    monkeypatch.setattr(emulator.Emulator, "_settle", lambda self: self.ale.reset_game())
+    digests, digest = [], emulator.Emulator._digest
+    monkeypatch.setattr(
+        emulator.Emulator, "_digest", lambda self: digests.append(1) or digest(self)
+    )
+    with EnvPool(AtariSettings("qbert", frame_skip=1, noop_max=0), 1, seed=0) as pool:
+        trace(pool, 50)
+        state, expected = pool.state(), trace(pool, 30)
+        digests.clear()
+        assert pool.restore(state) == []
+        assert len(digests) == 2  # One for each attempt.
+        assert trace(pool, 30) == expected
 
 
 def test_an_endless_game_keeps_a_bounded_record(monkeypatch):
