@@ -72,19 +72,18 @@ class BoundHead:
 
     def __call__(self, features: Tensor, fractions: Tensor | None = None) -> Tensor:
         """features [M, B, F] and, for implicit quantiles, fractions [B, K] -> [M, B, A, K]."""
-        if self._head.embedding is None:
-            return self.outputs(self.streams(features))
-        embedded = self._head.embedding(fractions)
-        rows = (features[:, :, None] * embedded).flatten(1, 2)
-        return self.outputs(self.streams(rows)).squeeze(-1).unflatten(1, embedded.shape[1:3]).mT
+        return self.outputs(self.streams(features, fractions), fractions)
 
-    def streams(self, features: Tensor) -> list[Tensor]:
-        """The hidden activations, [M, B, H] each."""
+    def streams(self, features: Tensor, fractions: Tensor | None = None) -> list[Tensor]:
+        """The hidden activations: [M, B, H] each, or [M, B·K, H] with fractions."""
+        if self._head.embedding is not None:
+            features = (features[:, :, None] * self._head.embedding(fractions)).flatten(1, 2)
         pairs = zip(self._hidden, self._head.norms, strict=True)
         return [norm(layer(features)).relu() for layer, norm in pairs]
 
-    def outputs(self, streams: list[Tensor]) -> Tensor:
-        return apply_output_layers(self._output, streams, self._head.actions)
+    def outputs(self, streams: list[Tensor], fractions: Tensor | None = None) -> Tensor:
+        raw = apply_output_layers(self._output, streams, self._head.actions)
+        return raw if fractions is None else raw.squeeze(-1).unflatten(1, fractions.shape).mT
 
 
 def output_layers(members: int, actions: int, outputs: int, shape: HeadShape) -> nn.ModuleList:
@@ -96,8 +95,8 @@ def output_layers(members: int, actions: int, outputs: int, shape: HeadShape) ->
 
 
 def apply_output_layers(layers: Sequence[Layer], streams: list[Tensor], actions: int) -> Tensor:
-    """[M, B, A, K], in float32 whatever the precision of the layers."""
-    advantage = layers[-1](streams[-1]).float().unflatten(-1, (actions, -1))
+    """[M, B, A, K]."""
+    advantage = layers[-1](streams[-1]).unflatten(-1, (actions, -1))
     if len(layers) == 1:
         return advantage
     return advantage + (layers[0](streams[0])[:, :, None] - advantage.mean(2, keepdim=True))

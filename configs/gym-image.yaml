@@ -1,0 +1,5 @@
+# The default for Gymnasium environments that give images: `fast` with scalar returns.
+# The recipe is this project's own. A scalar needs no support, so rewards may have any scale.
+extends: fast
+returns: {kind: scalar, loss: huber}
+evaluation: {period: 50k}

@@ -1,0 +1,5 @@
+# Overlay: the random-policy baseline, under the protocol of the agent beneath. Nothing is learned.
+overlay: true
+learning: {steps_per_update: never}
+exploration: {kind: epsilon, epsilon: 1}
+evaluation: {epsilon: 1}

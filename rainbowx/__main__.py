@@ -1,0 +1,5 @@
+import sys
+
+from rainbowx.cli import main
+
+sys.exit(main())

@@ -1,0 +1,53 @@
+"""Train an agent, or continue a run.
+
+The same command with the same --out continues by itself.
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from rainbowx.cli.options import add_config_options, add_trust_option, overrides
+from rainbowx.errors import InputError
+
+
+def configure(parser: ArgumentParser) -> None:
+    task = parser.add_mutually_exclusive_group()
+    task.add_argument("--game", help="an Atari game, as `rainbowx games` lists them")
+    task.add_argument("--env", metavar="ID", help="a Gymnasium id, or module:function")
+    add_config_options(parser)
+    parser.add_argument("--seed", metavar="S", help="the source of all randomness (default: 0)")
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
+    place.add_argument("--resume", metavar="DIR", help="continue this run with its own config")
+    add_trust_option(parser)
+
+
+def run(args: Namespace) -> None:
+    from rainbowx.config.loading import amend, resolve
+    from rainbowx.run.folder import RunFolder, require_trust
+
+    out = args.out if args.resume is None else args.resume
+    if args.resume is None:
+        config, presets = resolve(args.preset, overrides(args))
+    elif args.preset:
+        raise InputError("--resume takes the run's own config, so --preset cannot go with it.")
+    else:
+        folder = RunFolder(out)
+        config, presets = folder.read_config(), [str(folder.config)]
+        require_trust(config.named_code(), folder.config, args.trust_code)
+        config = amend(config, overrides(args))
+    if not config.env.name:
+        raise InputError("Say what to train on, as in --game pong or --env CartPole-v1.")
+    if out is not None:
+        folder = RunFolder(out)
+        folder.check(config)
+        if folder.is_finished(config):
+            step = folder.read_record()["step"]
+            print(f"{folder.path} is finished, at step {step:,}. A larger --steps extends it.")
+            return
+
+    from rainbowx.run.console import Console
+    from rainbowx.run.trainer import Trainer
+
+    with Trainer(config, out, [Console(presets)], args.began) as trainer:
+        trainer.run()
+    print(f"Finished at step {trainer.step:,}. The run is in {trainer.folder.path}")

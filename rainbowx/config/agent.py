@@ -1,0 +1,340 @@
+"""The settings that say what the agent is and how it learns."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from rainbowx.config.fields import (
+    Count,
+    Custom,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Schedule,
+    Section,
+    Share,
+    Size,
+    Slot,
+    Unit,
+    at_most_one,
+    constant,
+)
+
+
+class NatureEncoder(Section):
+    """The three convolutions of Mnih et al. 2015."""
+
+    kind: Literal["nature"] = "nature"
+
+
+class DataEfficientEncoder(Section):
+    """The two convolutions of van Hasselt et al. 2019."""
+
+    kind: Literal["data-efficient"] = "data-efficient"
+
+
+class ConvEncoder(Section):
+    """Any unpadded convolutions with ReLU."""
+
+    kind: Literal["conv"] = "conv"
+    layers: Annotated[tuple[tuple[Size, Size, Size], ...], Field(min_length=1)]
+    """[channels, kernel, stride] for each."""
+
+
+class ImpalaEncoder(Section):
+    """The residual network of Espeholt et al. 2018."""
+
+    kind: Literal["impala"] = "impala"
+    width: Size = 2
+    """Multiplies the channels, which are 16, 32 and 32."""
+    spectral: bool = True
+    """Spectral norm on the convolutions inside residual units."""
+    pool: Size | None = 6
+    """The side that the last map is max-pooled to."""
+
+
+class MlpEncoder(Section):
+    """Dense layers with ReLU. The head's hidden layer comes after them."""
+
+    kind: Literal["mlp"] = "mlp"
+    layers: tuple[Size, ...] = (128,)
+    """Their widths."""
+
+
+class Network(Section):
+    """The network."""
+
+    encoder: Annotated[
+        NatureEncoder | DataEfficientEncoder | ConvEncoder | ImpalaEncoder | MlpEncoder | Custom,
+        Slot(),
+    ] = Field(default_factory=NatureEncoder)
+    """From observations to features."""
+    hidden: Size = 512
+    """The width of the head's hidden layer."""
+    dueling: Literal["none", "separate", "shared"] = "separate"
+    """Value and advantage each have a hidden layer, or share one. `true` is `separate`."""
+    noisy: bool = True
+    """Factorised noise in every layer of the head."""
+    sigma: NonNegative = 0.1
+    """σ₀ of the noisy layers."""
+    layer_norm: bool = False
+    """LayerNorm before the hidden layer's ReLU."""
+    output_gain: Positive = 1.0
+    """Scales the output layers' initial weights."""
+    input_scale: Positive | None = None
+    """Multiplies observations; none is 1/255 for images of bytes and 1 otherwise."""
+    centered: bool = False
+    """First subtract the mean frame of the warm-up, which is saved with the model."""
+
+    @field_validator("dueling", mode="before")
+    @classmethod
+    def _read_switch(cls, value: Any) -> Any:
+        if value is None or isinstance(value, bool):
+            return "separate" if value else "none"
+        return value
+
+
+class ScalarReturns(Section):
+    """One expected value."""
+
+    kind: Literal["scalar"] = "scalar"
+    loss: Literal["huber", "squared"] = "huber"
+    """Huber's threshold is 1."""
+    priority: Literal["error", "loss"] = "error"
+    """The absolute TD error, or the loss."""
+
+
+class CategoricalReturns(Section):
+    """Probabilities on a fixed support (C51)."""
+
+    kind: Literal["categorical"] = "categorical"
+    atoms: Annotated[int, Field(ge=2, le=1024)] = 51
+    """Points of the support."""
+    v_min: float = -10.0
+    """The lowest return."""
+    v_max: float = 10.0
+    """The highest return."""
+    priority: Literal["loss", "kl"] = "loss"
+    """The cross-entropy, or the KL divergence."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.v_min >= self.v_max:
+            raise ValueError("v_min must be below v_max")
+        return self
+
+
+class _QuantileLoss(Section):
+    kappa: NonNegative = 1.0
+    """The threshold of the quantile Huber loss."""
+    priority: Literal["error", "loss"] = "loss"
+    """The loss, or the absolute errors summed over predictions and averaged over targets."""
+
+
+class QuantileReturns(_QuantileLoss):
+    """Values at fixed fractions (QR-DQN)."""
+
+    kind: Literal["quantile"] = "quantile"
+    quantiles: Annotated[int, Field(ge=1, le=1024)] = 201
+    """How many."""
+
+
+class ImplicitReturns(_QuantileLoss):
+    """Values at drawn fractions (IQN)."""
+
+    kind: Literal["implicit-quantile"] = "implicit-quantile"
+    samples: Size = 64
+    """Fractions that are fitted (N)."""
+    target_samples: Size = 64
+    """Fractions of the target (N′)."""
+    policy_samples: Size = 64
+    """Fractions that choose an action (K)."""
+    cosines: Size = 64
+    """The size of a fraction's embedding."""
+
+
+class GreedyBootstrap(Section):
+    """The target network chooses the next action and values it."""
+
+    kind: Literal["greedy"] = "greedy"
+
+
+class DoubleBootstrap(Section):
+    """The online network chooses, and the target network values."""
+
+    kind: Literal["double"] = "double"
+
+
+class MunchausenBootstrap(Section):
+    """A soft next value, and the log-policy added to the reward."""
+
+    kind: Literal["munchausen"] = "munchausen"
+    tau: Positive = 0.03
+    """The policy's temperature."""
+    alpha: Share = 0.9
+    """Scales the bonus."""
+    floor: Annotated[float, Field(le=0)] = -1.0
+    """The least that tau × log-policy counts for."""
+    bonus_from: Literal["target", "online"] = "target"
+    """The network whose policy gives the bonus."""
+
+
+class Replay(Section):
+    """The replay."""
+
+    capacity: PositiveCount = 1_000_000
+    """Transitions, over all environments."""
+    n_step: Size = 3
+    """Steps in a return."""
+    alpha: Share = 0.5
+    """The priority exponent; 0 is uniform."""
+    beta: Schedule = Field(default_factory=lambda: Schedule(start=0.4, end=1.0))
+    """The importance exponent."""
+    priority_offset: NonNegative = 0.0
+    """Added to an error before the exponent."""
+    _check_beta = at_most_one("beta")
+
+
+class Learning(Section):
+    """When updates are made."""
+
+    gamma: Annotated[float, Field(gt=0, le=1)] = 0.99
+    """The discount."""
+    batch_size: Size = 32
+    """Transitions in an update, for each member."""
+    warmup_steps: Count = 20_000
+    """Steps before the first update. They count towards the budget."""
+    steps_per_update: Annotated[float, Field(ge=1e-3)] | Literal["episode", "never"] = 4.0
+    """The replay ratio, whatever the number of environments: 0.25 is four updates a step."""
+    lag: Annotated[int, Field(ge=0, le=64)] = 1
+    """Updates by which priorities return late. Above 0, environments step during the updates;
+    0 is the textbook loop."""
+
+
+class _Optimizer(Section):
+    learning_rate: Schedule = constant(6.25e-5)
+    """The step size."""
+    clip: Positive | None = 10.0
+    """The largest L2 norm of the gradient."""
+    clip_scope: Literal["global", "tensor"] = "global"
+    """Whether that is the norm of all tensors together, or of each."""
+
+
+class AdamOptimizer(_Optimizer):
+    """Adam."""
+
+    kind: Literal["adam"] = "adam"
+    eps: Positive = 1.5e-4
+    """Added to the root of the second moment."""
+    betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (
+        0.9,
+        0.999,
+    )
+    """The moments' decay rates."""
+
+
+class RmsPropOptimizer(_Optimizer):
+    """Centred RMSProp."""
+
+    kind: Literal["rmsprop"] = "rmsprop"
+    eps: Positive = 0.01 / 32**2
+    """Added to the variance, inside the root."""
+    decay: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    """The moments' decay rate."""
+
+
+class CopiedTarget(Section):
+    """The online weights are copied."""
+
+    kind: Literal["copy"] = "copy"
+    period: PositiveCount = 8_000
+    """Between copies."""
+    unit: Unit = "steps"
+    """What `period` counts."""
+
+
+class PolyakTarget(Section):
+    """The target moves towards the online weights."""
+
+    kind: Literal["polyak"] = "polyak"
+    rate: Annotated[float, Field(gt=0, le=1)] = 0.01
+    """The weight of the online network in each move."""
+    period: PositiveCount = 1
+    """Between moves."""
+    unit: Unit = "updates"
+    """What `period` counts."""
+
+
+class NoTarget(Section):
+    """The online network values the next state."""
+
+    kind: Literal["none"] = "none"
+
+
+class _Exploration(Section):
+    random_warmup: bool = False
+    """Act uniformly at random during the warm-up."""
+
+
+class NoiseExploration(_Exploration):
+    """Greedy under the noisy layers' noise."""
+
+    kind: Literal["noise"] = "noise"
+
+
+class EpsilonExploration(_Exploration):
+    """ε-greedy, on top of any noise."""
+
+    kind: Literal["epsilon"] = "epsilon"
+    epsilon: Schedule = Field(default_factory=lambda: Schedule(start=1, end=0.01, span=250_000))
+    """The chance of a random action."""
+    _check_epsilon = at_most_one("epsilon")
+
+
+class SoftmaxExploration(_Exploration):
+    """A draw from the softmax of the values, on top of any noise."""
+
+    kind: Literal["softmax"] = "softmax"
+    temperature: Schedule = constant(1.0)
+    """Divides the values."""
+
+
+class GreedyExploration(_Exploration):
+    """None at all: greedy, without noise."""
+
+    kind: Literal["greedy"] = "greedy"
+
+
+class ShiftAugmentation(Section):
+    """A random shift, repeating the edges."""
+
+    kind: Literal["shift"] = "shift"
+    pixels: Annotated[int, Field(ge=1, le=256)] = 4
+    """The most, each way."""
+
+
+class IntensityAugmentation(Section):
+    """A random gain."""
+
+    kind: Literal["intensity"] = "intensity"
+    scale: Positive = 0.05
+    """Its standard deviation, before it is cut off at twice that."""
+
+
+def _listed(value: Any) -> Any:
+    return [] if value in (None, "none") else [value] if isinstance(value, str | dict) else value
+
+
+Returns = Annotated[
+    ScalarReturns | CategoricalReturns | QuantileReturns | ImplicitReturns | Custom, Slot()
+]
+Bootstrap = Annotated[GreedyBootstrap | DoubleBootstrap | MunchausenBootstrap | Custom, Slot()]
+Optimizer = Annotated[AdamOptimizer | RmsPropOptimizer, Slot()]
+Target = Annotated[CopiedTarget | PolyakTarget | NoTarget, Slot()]
+Exploration = Annotated[
+    NoiseExploration | EpsilonExploration | SoftmaxExploration | GreedyExploration, Slot()
+]
+Augmentations = Annotated[
+    tuple[Annotated[ShiftAugmentation | IntensityAugmentation | Custom, Slot()], ...],
+    BeforeValidator(_listed),
+]

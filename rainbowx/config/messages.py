@@ -1,0 +1,96 @@
+"""Pydantic's findings as messages that name the key, the value and the nearest right spelling."""
+
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from rainbowx.config.fields import Section, kind_of
+from rainbowx.config.run import AtariEnv, GymEnv
+from rainbowx.config.schema import Config
+from rainbowx.errors import did_you_mean
+
+
+def sections_in(annotation: Any) -> Iterator[type[Section]]:
+    """The sections that a field of this type can hold."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from sections_in(argument)
+
+
+def tag_of(section: type[Section]) -> str | None:
+    """What tells this section from the others that its field can hold."""
+    if section in (AtariEnv, GymEnv):
+        return "atari" if section is AtariEnv else "gymnasium"
+    return kind_of(section) if "kind" in section.model_fields else None
+
+
+def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        for inner in sections_in(field.annotation):
+            yield from all_keys(inner, f"{prefix}{name}.")
+
+
+def explain(error: ValidationError) -> str:
+    """One line for each wrong setting."""
+    reasons: dict[str, list[str]] = {}
+    for finding in error.errors():
+        if finding["type"] == "default_factory_not_called":
+            continue
+        key, section, siblings = _locate(finding["loc"])
+        reason = finding["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        value = finding["input"]
+        if finding["type"] == "extra_forbidden":
+            head, reason = f"{key}: ", _unknown(key, section, siblings)
+        elif finding["type"] == "missing":
+            head, reason = f"{key}: ", "it needs a value"
+        elif isinstance(value, dict):
+            head = f"{key}: " if key else ""
+        else:
+            head = f"{key} = {value!r:.80}: "
+        if finding["type"] == "literal_error":
+            reason += "." + did_you_mean(str(value), finding["ctx"]["expected"].split("'")[1::2])
+        if finding["type"] == "model_type":
+            reason = "it is a group of settings, and takes no single value"
+        reasons.setdefault(head, []).append(reason)
+    lines = (head + ", or ".join(dict.fromkeys(own)) for head, own in reasons.items())
+    return "\n".join(line if line.endswith((".", "?")) else f"{line}." for line in lines)
+
+
+def _locate(path: tuple[int | str, ...]) -> tuple[str, type[Section], list[type[Section]]]:
+    """The dotted key, the section that its last part was looked up in, and that one's rivals."""
+    parts: list[str] = []
+    choices: list[type[Section]] = [Config]
+    section, siblings = choices[0], choices
+    for part in path:
+        tagged = [choice for choice in choices if tag_of(choice) == part]
+        if isinstance(part, int):
+            parts.append(str(part))
+        elif len(choices) > 1 and tagged:
+            siblings, choices = choices, tagged
+        elif choices:
+            section = choices[0]
+            parts.append(part)
+            field = section.model_fields.get(part)
+            choices = list(sections_in(field.annotation)) if field else []
+    return ".".join(parts), section, siblings
+
+
+def _unknown(key: str, section: type[Section], siblings: list[type[Section]]) -> str:
+    prefix, _, name = key.rpartition(".")
+    owners = [str(tag_of(other)) for other in siblings if name in other.model_fields]
+    if section in siblings and owners:
+        return f"it is a setting of {' and '.join(owners)}, but {prefix} is {tag_of(section)}"
+    elsewhere = [known for known in all_keys() if known.endswith(f".{name}")]
+    nearby = did_you_mean(name, section.model_fields)
+    if elsewhere:
+        hint = f" Did you mean '{elsewhere[0]}'?"
+    elif nearby:
+        hint = nearby.replace("'", f"'{prefix}.", 1) if prefix else nearby
+    else:
+        by_name = {known.rpartition(".")[2]: known for known in all_keys()}
+        close = did_you_mean(name, by_name).split("'")[1::2]
+        hint = f" Did you mean '{by_name[close[0]]}'?" if close else did_you_mean(key, all_keys())
+    return f"there is no such setting.{hint}"

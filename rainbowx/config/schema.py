@@ -1,0 +1,168 @@
+"""The whole config, and the combinations of settings that it refuses."""
+
+from collections.abc import Iterator
+from math import inf
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from rainbowx.config import agent, run
+from rainbowx.config.ensemble import Ensemble
+from rainbowx.config.fields import Count, Custom, PositiveCount, Schedule, Section
+
+MAX_THREADS = 1024
+
+
+def _env_tag(env: Any) -> str:
+    gym = "id" in env if isinstance(env, dict) else isinstance(env, run.GymEnv)
+    return "gymnasium" if gym else "atari"
+
+
+Env = Annotated[
+    Annotated[run.AtariEnv, Tag("atari")] | Annotated[run.GymEnv, Tag("gymnasium")],
+    Discriminator(_env_tag),
+]
+
+
+class Config(Section):
+    """Every setting of a run."""
+
+    version: Literal[1] = 1
+    """The version of this format."""
+    seed: Count = 0
+    """All randomness comes from it."""
+    steps: PositiveCount | None = 50_000_000
+    """The budget, in agent steps over all environments."""
+    updates: PositiveCount | None = None
+    """A budget in updates. The run ends at whichever comes first."""
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$")] = "auto"
+    """`auto`, `cpu`, `cuda` or `cuda:i`."""
+    threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
+    """Torch's threads; none shares the CPU budget between them and the workers."""
+    graphs: bool = True
+    """On CUDA, capture acting and the update as graphs."""
+    deterministic: bool = False
+    """On CUDA, use only kernels that repeat bit for bit. The CPU always does."""
+    env: Env = Field(default_factory=run.AtariEnv)
+    """An Atari `game`, or a Gymnasium `id`."""
+    network: agent.Network = Field(default_factory=agent.Network)
+    returns: agent.Returns = Field(default_factory=agent.CategoricalReturns)
+    """How a return is represented."""
+    bootstrap: agent.Bootstrap = Field(default_factory=agent.DoubleBootstrap)
+    """How the next state is valued."""
+    replay: agent.Replay = Field(default_factory=agent.Replay)
+    learning: agent.Learning = Field(default_factory=agent.Learning)
+    optimizer: agent.Optimizer = Field(default_factory=agent.AdamOptimizer)
+    """How gradients are applied."""
+    target: agent.Target = Field(default_factory=agent.CopiedTarget)
+    """How the target network follows the online one."""
+    exploration: agent.Exploration = Field(
+        default_factory=lambda values: (
+            agent.NoiseExploration() if values["network"].noisy else agent.EpsilonExploration()
+        )
+    )
+    """Left out, it is `noise` for a noisy network and `epsilon` for a plain one."""
+    augmentation: agent.Augmentations = ()
+    """Changes to the images of each batch, in order."""
+    ensemble: Ensemble = Field(default_factory=Ensemble)
+    evaluation: run.Evaluation = Field(default_factory=run.Evaluation)
+    log: run.Log = Field(default_factory=run.Log)
+    checkpoint: run.Checkpoint = Field(default_factory=run.Checkpoint)
+    initial: run.Initial = Field(default_factory=run.Initial)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if conflicts := [*self._budget_conflicts(), *self._agent_conflicts()]:
+            raise ValueError("\n".join(conflicts))
+        return self
+
+    def spent(self, steps: int, updates: int) -> float:
+        """The share of the budget that so many steps and updates are."""
+        return max(steps / (self.steps or inf), updates / (self.updates or inf))
+
+    def sections(self) -> Iterator[tuple[str, Section]]:
+        """Every section at any depth, with its dotted key."""
+        return _walk("", self)
+
+    def named_code(self) -> list[str]:
+        """The import paths in this config: building it runs them."""
+        paths = [part.kind for _, part in self.sections() if isinstance(part, Custom)]
+        return paths + [self.env.name] * (":" in self.env.name)
+
+    def _budget_conflicts(self) -> Iterator[str]:
+        learning, replay = self.learning, self.replay
+        learns = learning.steps_per_update != "never"
+        if self.steps is None and (self.updates is None or not learns):
+            yield "The run would never end: set steps."
+        if learns and not self.initial.replay and learning.warmup_steps > (self.steps or inf):
+            yield (
+                f"The warm-up (learning.warmup_steps = {learning.warmup_steps:,}) is longer than "
+                f"the budget (steps = {self.steps:,}), so nothing would be learned. Raise steps, "
+                "lower the warm-up, or add --preset smoke for a quick trial."
+            )
+        if replay.capacity < (least := self.env.count * (replay.n_step + 1)):
+            yield (
+                f"replay.capacity = {replay.capacity:,} cannot hold a return of {replay.n_step} "
+                f"steps for each of {self.env.count} environments: it needs {least:,} or more."
+            )
+        for key, part in self.sections():
+            if not isinstance(part, Schedule) or part.end is None:
+                continue
+            if (part.span or getattr(self, part.unit)) is None:
+                yield f"{key} spans the budget in {part.unit}, which is not set: give it a span."
+
+    def _agent_conflicts(self) -> Iterator[str]:
+        ensemble, returns = self.ensemble, self.returns.kind
+        tasks = {task.kind for own in ensemble.tasks for task in own}
+        if self.bootstrap.kind == "munchausen" and returns == "categorical":
+            yield (
+                "bootstrap munchausen averages values over actions, and categorical returns hold "
+                "probabilities: set returns.kind to scalar, quantile or implicit-quantile."
+            )
+        if self.bootstrap.kind == "double" and self.target.kind == "none":
+            yield "bootstrap double needs a target network: without one, use bootstrap.kind=greedy."
+        if not self.network.noisy and self.exploration.kind == "noise":
+            yield "exploration noise needs network.noisy: without it, use exploration.kind=epsilon."
+        if len(ensemble.tasks) > ensemble.members:
+            yield (
+                f"ensemble.tasks has {len(ensemble.tasks)} entries, one a member, "
+                f"but ensemble.members is {ensemble.members}."
+            )
+        if tasks and ensemble.coupling == "joint":
+            yield "Auxiliary tasks belong to members, so ensemble.coupling cannot be joint."
+        if ensemble.member_probability < 1 and (
+            ensemble.members == 1 or ensemble.coupling == "joint"
+        ):
+            yield "ensemble.member_probability needs several members, each with its own batches."
+        if "discount" in tasks and returns != "categorical":
+            yield f"The auxiliary task discount needs categorical returns, not {returns}."
+        if "categorical_reward" in tasks and returns == "implicit-quantile":
+            yield (
+                "The auxiliary task categorical_reward reads the head's hidden layer, which "
+                "implicit quantiles compute once for each fraction."
+            )
+        if "latent_next_state" in tasks and self.network.encoder.kind == "mlp":
+            yield "The auxiliary task latent_next_state needs a convolutional encoder."
+        if self.log.sample_frames and not (self.log.tensorboard or self.log.wandb):
+            yield "log.sample_frames needs log.tensorboard or log.wandb to send them to."
+
+    def image_settings(self) -> Iterator[str]:
+        """The settings that make sense only if observations are images."""
+        if self.network.encoder.kind in ("nature", "data-efficient", "conv", "impala"):
+            yield f"network.encoder {self.network.encoder.kind}"
+        yield from (f"augmentation {a.kind}" for a in self.augmentation if ":" not in a.kind)
+        for task in {task.kind for own in self.ensemble.tasks for task in own}:
+            if task in ("categorical_intensity", "moment_changes"):
+                yield f"the auxiliary task {task}"
+        if self.log.sample_frames:
+            yield "log.sample_frames"
+
+
+def _walk(key: str, value: Any) -> Iterator[tuple[str, Section]]:
+    if isinstance(value, Section):
+        yield key, value
+        for name, child in value:
+            yield from _walk(f"{key}.{name}".lstrip("."), child)
+    elif isinstance(value, tuple):
+        for index, child in enumerate(value):
+            yield from _walk(f"{key}.{index}", child)

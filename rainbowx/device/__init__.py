@@ -1,0 +1,1 @@
+"""Streams, pinned memory and graph capture, behind one interface that the CPU also has."""

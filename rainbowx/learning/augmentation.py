@@ -1,0 +1,39 @@
+"""Random changes to stacks of images [B, history, ..., H, W], drawn once for each stack."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+class Augmentation(Protocol):
+    def __call__(self, obs: Tensor, generator: torch.Generator) -> Tensor: ...
+
+
+class Shift:
+    """Moves the image by up to `pixels` each way, repeating its edges."""
+
+    def __init__(self, pixels: int = 4) -> None:
+        self.pixels = pixels
+
+    def __call__(self, obs: Tensor, generator: torch.Generator) -> Tensor:
+        count, (height, width) = len(obs), obs.shape[-2:]
+        padded = functional.pad(obs.flatten(1, -3), [self.pixels] * 4, mode="replicate")
+        top, left = torch.randint(
+            2 * self.pixels + 1, (2, count), generator=generator, device=obs.device
+        )
+        windows = padded.unfold(2, height, 1).unfold(3, width, 1)
+        return windows[torch.arange(count, device=obs.device), :, top, left].reshape(obs.shape)
+
+
+class Intensity:
+    """Multiplies the image by 1 + scale · N(0, 1), with the normal cut off at ±2."""
+
+    def __init__(self, scale: float = 0.05) -> None:
+        self.scale = scale
+
+    def __call__(self, obs: Tensor, generator: torch.Generator) -> Tensor:
+        shape = (len(obs), *[1] * (obs.dim() - 1))
+        normal = torch.randn(shape, generator=generator, device=obs.device)
+        return obs * (1 + self.scale * normal.clamp_(-2, 2))

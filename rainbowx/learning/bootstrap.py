@@ -1,0 +1,59 @@
+"""How the next state is valued."""
+
+from typing import Literal, Protocol
+
+from torch import Tensor
+
+from rainbowx.learning.passes import Passes
+from rainbowx.learning.returns import Target, pick
+
+
+class Bootstrap(Protocol):
+    """Builds the target of an update. It runs without gradients."""
+
+    def __call__(self, passes: Passes) -> Target: ...
+
+
+class Greedy:
+    """The target network both chooses the next action and values it."""
+
+    def __call__(self, passes: Passes) -> Target:
+        return _following(passes, passes.target_next_q)
+
+
+class Double:
+    """The online network chooses, and the target network values (van Hasselt et al. 2016)."""
+
+    def __call__(self, passes: Passes) -> Target:
+        return _following(passes, passes.online_next_q)
+
+
+def _following(passes: Passes, q: Tensor) -> Target:
+    batch = passes.batch
+    return Target(batch.reward, batch.discount, pick(passes.target_next, q.argmax(-1)))
+
+
+class Munchausen:
+    """A soft next value, and the scaled log-policy added to the reward (Vieillard et al. 2020).
+
+    `bonus_from` names the network whose policy gives the bonus. The return must be made of values:
+    scalar, quantile or implicit quantile.
+    """
+
+    def __init__(
+        self,
+        tau: float = 0.03,
+        alpha: float = 0.9,
+        floor: float = -1.0,
+        bonus_from: Literal["target", "online"] = "target",
+    ) -> None:
+        self.tau, self.alpha, self.floor, self.bonus_from = tau, alpha, floor, bonus_from
+
+    def __call__(self, passes: Passes) -> Target:
+        batch = passes.batch
+        q = passes.target_q if self.bonus_from == "target" else passes.online_q
+        taken = pick((q / self.tau).log_softmax(-1)[..., None], batch.action)[..., 0]
+        bonus = self.alpha * (self.tau * taken).clamp(self.floor, 0)
+        log_policy = (passes.target_next_q / self.tau).log_softmax(-1)[..., None]
+        soft = (log_policy.exp() * (passes.target_next - self.tau * log_policy)).sum(-2)
+        return Target(batch.reward + bonus, batch.discount, soft)

@@ -1,0 +1,99 @@
+"""The loss of an update: fit Z(s, a) to ``shift + scale * Z(s′)``, plus any auxiliary tasks."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rainbowx.learning.augmentation import Augmentation
+from rainbowx.learning.bootstrap import Bootstrap
+from rainbowx.learning.member import Member
+from rainbowx.learning.passes import Coupling, Passes, Transitions
+from rainbowx.learning.returns import Returns, pick
+from rainbowx.nets.network import Network
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """How the members of a network learn together."""
+
+    coupling: Coupling = "shared"
+    tasks: Sequence[Mapping[str, nn.Module]] = ()
+    """Auxiliary tasks by name, for each of the first members."""
+    aggregate: Literal["sum", "mean"] = "sum"
+    """How a member's tasks are combined."""
+
+
+class Outcome(NamedTuple):
+    loss: Tensor
+    errors: Tensor
+    """[N, B], for the replay's priorities."""
+    figures: dict[str, Tensor]
+    """Scalars to log."""
+
+
+class Model(nn.Module):
+    """All that is learned."""
+
+    def __init__(self, network: Network, tasks: Sequence[Mapping[str, nn.Module]]) -> None:
+        super().__init__()
+        self.network = network
+        self.tasks = nn.ModuleList(task for own in tasks for task in own.values())
+
+
+class Objective(nn.Module):
+    """The online and target models, and the loss that joins them.
+
+    Without `target_network`, the online weights value the next state too.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        returns: Returns,
+        bootstrap: Bootstrap,
+        ensemble: Ensemble = Ensemble(),
+        augmentations: Sequence[Augmentation] = (),
+        target_network: bool = True,
+    ) -> None:
+        super().__init__()
+        if any(ensemble.tasks) and ensemble.coupling == "joint":
+            raise ValueError("Auxiliary tasks belong to members, so they need a loss for each.")
+        self.returns, self.bootstrap = returns, bootstrap
+        self.ensemble, self.augmentations = ensemble, augmentations
+        self.online = Model(network, ensemble.tasks)
+        self.target = deepcopy(self.online).requires_grad_(False) if target_network else self.online
+        self.batches = 1 if ensemble.coupling == "joint" else network.members
+        self._target_copies = dict(zip(self.online.tasks, self.target.tasks, strict=True))
+
+    def forward(self, batch: Transitions, generator: torch.Generator) -> Outcome:
+        returns, coupling = self.returns, self.ensemble.coupling
+        networks = (self.online.network, self.target.network)
+        passes = Passes(*networks, returns, coupling, self.augmentations, batch, generator)
+        with torch.no_grad():
+            target = self.bootstrap(passes)
+
+        fractions = returns.fractions("online", batch.action.shape[1], generator)
+        streams = passes.online_head.streams(passes.features, fractions)
+        taken = pick(passes.online_head.outputs(streams, fractions), batch.action)
+        if coupling == "joint":
+            taken = returns.pool(taken)
+        losses, errors = returns.loss(taken, target, fractions)
+        member_losses = (batch.weight * losses).mean(1)
+        loss = member_losses.sum()
+
+        decoded = returns.decode(taken.detach())
+        figures = {"q": returns.mean(decoded).mean(), **returns.diagnostics(decoded)}
+        if self.batches > 1:
+            figures |= {f"loss_member_{m}": value for m, value in enumerate(member_losses.detach())}
+        for index, tasks in enumerate(self.ensemble.tasks):
+            if tasks:
+                member = Member(passes, index, streams, self._target_copies)
+                own = {f"loss_{name}_{index}": task(member) for name, task in tasks.items()}
+                share = 1 / len(own) if self.ensemble.aggregate == "mean" else 1
+                loss = loss + share * torch.stack(list(own.values())).sum()
+                figures |= own
+        return Outcome(loss, errors.detach(), figures)

@@ -1,0 +1,54 @@
+"""``metrics.jsonl``: one JSON object a line."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rainbowx.storage import DamagedFileError, writing
+
+Row = dict[str, Any]
+
+
+class MetricsWriter:
+    """Appends rows after the first `keep` rows of the file, dropping any later ones."""
+
+    def __init__(self, path: Path, keep: int = 0) -> None:
+        self._path, self.rows = path, keep
+        with writing(path):
+            self._file = path.open("ab+")
+            self._file.seek(0)
+            for _ in range(keep):
+                if not self._file.readline().endswith(b"\n"):
+                    self._file.close()
+                    raise DamagedFileError(path, f"it should have at least {keep:,} rows")
+            self._file.truncate(self._file.tell())
+
+    def write(self, row: Row) -> None:
+        with writing(self._path):
+            self._file.write(json.dumps(row).encode() + b"\n")
+            self._file.flush()
+        self.rows += 1
+
+    def sync(self) -> None:
+        with writing(self._path):
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        # Every row was flushed when it was written, and a failure was reported then.
+        with suppress(OSError):
+            self._file.close()
+
+
+def read_metrics(path: Path) -> list[Row]:
+    """All rows. A last line that is still being written, or that a crash cut short, is left out."""
+    rows = []
+    lines = path.read_bytes().splitlines(keepends=True)
+    for number, line in enumerate(lines, 1):
+        try:
+            rows += [json.loads(line)] if line.strip() else []
+        except ValueError as error:
+            if line.endswith(b"\n"):
+                raise DamagedFileError(path, f"line {number}: {error}") from None
+    return rows

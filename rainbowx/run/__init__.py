@@ -1,0 +1,1 @@
+"""Runs: building them from a config, training, evaluating, saving and resuming."""

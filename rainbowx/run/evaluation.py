@@ -1,0 +1,139 @@
+"""Scoring a policy on whole games, in environments and with randomness of its own."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+import torch
+
+from rainbowx.agent.exploration import epsilon_greedy
+from rainbowx.agent.policy import Policy
+from rainbowx.config.schema import Config
+from rainbowx.envs.pool import EnvPool
+from rainbowx.envs.settings import EnvSettings, GymSettings
+from rainbowx.run.seeds import Stream, derive
+
+MOST_ENVIRONMENTS = 32
+GYM_STEP_LIMIT = 100_000
+"""Stops a game in an environment that has no limit of its own."""
+STATES_A_PASS = 64
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """All that a score depends on, but for the policy and the seed."""
+
+    env: EnvSettings
+    epsilon: float
+    noise: bool
+    max_steps: int | None
+
+    @classmethod
+    def of(cls, config: Config) -> "Protocol":
+        env, own = config.env.settings(evaluation=True), config.evaluation
+        limit = (env.max_steps or GYM_STEP_LIMIT) if isinstance(env, GymSettings) else None
+        return cls(env, own.epsilon, own.noise and config.network.noisy, own.max_steps or limit)
+
+    def describe(self) -> dict[str, Any]:
+        """Flat and ready for JSON. What shapes only the training signal is left out."""
+        env = asdict(self.env)
+        for name in ("reward_clip", "life_terminal", "max_steps"):
+            env.pop(name, None)
+        return {**env, "epsilon": self.epsilon, "noise": self.noise, "max_steps": self.max_steps}
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The raw return and the length in steps of each game."""
+
+    returns: list[float]
+    lengths: list[int]
+
+    def __add__(self, other: "Scores") -> "Scores":
+        return Scores(self.returns + other.returns, self.lengths + other.lengths)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "mean": fmean(self.returns),
+            "std": stdev(self.returns) if len(self.returns) > 1 else 0.0,
+            "min": min(self.returns),
+            "max": max(self.returns),
+            "returns": self.returns,
+            "lengths": self.lengths,
+        }
+
+
+def play_games(
+    policy: Policy | None,
+    protocol: Protocol,
+    games: int,
+    seed: int,
+    *,
+    member: int | None = None,
+    workers: int = 0,
+    render: bool = False,
+    watch: Callable[[EnvPool], None] | None = None,
+) -> Scores:
+    """Play exactly `games` games, at random if there is no policy.
+
+    Each environment plays one game, so short games are no likelier to count than long ones.
+    `watch` is called before every step, and may raise to abandon the games.
+    """
+    scores = Scores([], [])
+    rng = np.random.default_rng(seed)
+    noise = None
+    if policy is not None and protocol.noise:
+        noise = torch.Generator(policy.device).manual_seed(seed)
+
+    def choose(pool: EnvPool, playing: np.ndarray) -> np.ndarray:
+        if policy is None or protocol.epsilon == 1:
+            return rng.integers(pool.spec.actions, size=np.count_nonzero(playing))
+        return epsilon_greedy(
+            policy.values(pool.obs[playing], member, noise), protocol.epsilon, rng
+        )
+
+    for first in range(0, games, MOST_ENVIRONMENTS):
+        count = min(MOST_ENVIRONMENTS, games - first)
+        with EnvPool(protocol.env, count, (seed, first + 1), min(workers, count), render) as pool:
+            scores += _play_one_each(pool, choose, protocol.max_steps, watch)
+    return scores
+
+
+def _play_one_each(
+    pool: EnvPool,
+    choose: Callable[[EnvPool, np.ndarray], np.ndarray],
+    max_steps: int | None,
+    watch: Callable[[EnvPool], None] | None,
+) -> Scores:
+    returns, lengths = np.zeros(pool.count), np.zeros(pool.count, int)
+    playing, actions = np.ones(pool.count, bool), np.zeros(pool.count, np.int64)
+    while playing.any() and lengths.max() != max_steps:
+        if watch is not None:
+            watch(pool)
+        actions[playing] = choose(pool, playing)
+        pool.send(actions, playing)
+        step = pool.receive()
+        returns += step.reward
+        lengths += playing
+        for game in step.games:
+            returns[game.env], playing[game.env] = game.score, False
+    return Scores(returns.tolist(), lengths.tolist())
+
+
+def held_states(config: Config) -> np.ndarray:
+    """The run's fixed states [N, history, *frame_shape], which a random policy visits."""
+    seed, states = derive(config.seed, Stream.HELD_STATES), []
+    rng = np.random.default_rng(seed)
+    with EnvPool(config.env.settings(evaluation=True), 1, seed) as pool:
+        for _ in range(config.evaluation.states):
+            states.append(pool.obs[0].copy())
+            pool.send(rng.integers(pool.spec.actions, size=1))
+            pool.receive()
+    return np.array(states)
+
+
+def mean_best_value(policy: Policy, states: np.ndarray) -> float:
+    batches = (states[i : i + STATES_A_PASS] for i in range(0, len(states), STATES_A_PASS))
+    return float(np.concatenate([policy.values(batch).max(1) for batch in batches]).mean())
