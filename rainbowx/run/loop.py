@@ -22,6 +22,7 @@ from rainbowx.run.models import finite_arrays, read_model
 from rainbowx.run.seeds import Stream, derive
 
 CENTER_BATCHES, CENTER_BATCH_SIZE = 16, 128
+OnUpdate = Callable[[dict[str, float] | None], None]
 
 logger = logging.getLogger("rainbowx")
 
@@ -63,7 +64,7 @@ class Loop:
         if saved is not None:
             self._restore(saved)
 
-    def advance(self, on_update: Callable[[dict[str, float] | None], None]) -> list[Game]:
+    def advance(self, on_update: OnUpdate = lambda figures: None) -> list[Game]:
         """Step every environment once, and make the updates that this earns.
 
         With a lag, the updates run while the environments step, and so do not see that step.
@@ -134,7 +135,7 @@ class Loop:
             earned = (progress.step - progress.warmup_steps) * ratio.denominator // ratio.numerator
         return min(earned, self.config.updates or earned)
 
-    def _learn(self, on_update: Callable[[dict[str, float] | None], None]) -> None:
+    def _learn(self, on_update: OnUpdate) -> None:
         config, learner = self.config, self.learner
         owed = self._updates_earned() - learner.updates
         if owed <= 0 or not learner.ready:

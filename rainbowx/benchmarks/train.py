@@ -1,0 +1,68 @@
+"""Steps a second of whole training loops, once they are learning."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+from rainbowx.benchmarks.timing import Measurement
+from rainbowx.config.loading import amend, load_config
+from rainbowx.config.schema import Config
+from rainbowx.device.backends import open_backend, torch_settings
+from rainbowx.envs.pool import EnvPool
+from rainbowx.run.loop import Loop
+from rainbowx.run.resources import share_cpu
+
+WARMUP_STEPS = 2_000
+UNTIMED_UPDATES = 4
+CASES = (("fast", "pong"), ("rainbow", "pong"), ("der", "pong"), ("dqn", "pong"))
+
+
+@contextmanager
+def learning_loop(config: Config) -> Iterator[Loop]:
+    """The loop of `config` after a short warm-up and its first updates.
+
+    Its ε is already at the end of its schedule, so that it pays for acting at every step.
+    """
+    changes: dict[str, object] = {
+        "learning.warmup_steps": min(config.learning.warmup_steps, WARMUP_STEPS),
+        "exploration.random_warmup": True,
+    }
+    if config.exploration.kind == "epsilon":
+        schedule = config.exploration.epsilon
+        changes["exploration.epsilon"] = schedule.start if schedule.end is None else schedule.end
+    config = amend(config, changes.items())
+    backend = open_backend(config.device, config.graphs)
+    cpu = share_cpu(config, backend.device.type == "cuda")
+    with (
+        torch_settings(cpu.threads, backend.device, config.deterministic),
+        EnvPool(config.env.settings(), config.env.count, config.seed, cpu.workers) as envs,
+    ):
+        loop = Loop(config, envs, backend)
+        while loop.learner.updates < UNTIMED_UPDATES:
+            loop.advance()
+        yield loop
+
+
+def loop_speed(loop: Loop, seconds: float) -> float:
+    """Steps a second over about `seconds`."""
+    first, began = loop.progress.step, perf_counter()
+    while perf_counter() - began < seconds:
+        loop.advance()
+    return (loop.progress.step - first) / (perf_counter() - began)
+
+
+def training_speed(config: Config, seconds: float) -> float:
+    with learning_loop(config) as loop:
+        return loop_speed(loop, seconds)
+
+
+def run() -> list[Measurement]:
+    configs = {
+        f"{preset} on {game}": load_config(preset, overrides={"env.game": game})
+        for preset, game in CASES
+    }
+    configs["gym-vector on CartPole-v1"] = load_config(overrides={"env.id": "CartPole-v1"})
+    return [
+        Measurement("train", case, training_speed(config, 2.0), "steps/s")
+        for case, config in configs.items()
+    ]
