@@ -1,10 +1,11 @@
 """The whole config, and the combinations of settings that it refuses."""
 
+import re
 from collections.abc import Iterator
 from math import inf
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from rainbowx.config import agent, run
 from rainbowx.config.ensemble import Ensemble
@@ -16,6 +17,12 @@ MAX_THREADS = 1024
 def _env_tag(env: Any) -> str:
     gym = "id" in env if isinstance(env, dict) else isinstance(env, run.GymEnv)
     return "gymnasium" if gym else "atari"
+
+
+def _check_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
+        raise ValueError("it should be auto, cpu, cuda or cuda:i")
+    return name
 
 
 Env = Annotated[
@@ -35,7 +42,7 @@ class Config(Section):
     """The budget, in agent steps over all environments."""
     updates: PositiveCount | None = None
     """A budget in updates. The run ends at whichever comes first."""
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$")] = "auto"
+    device: Annotated[str, AfterValidator(_check_device)] = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:i`."""
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
     """Torch's threads; none shares the CPU budget between them and the workers."""

@@ -154,8 +154,8 @@ class Loop:
 
     def _begin_learning(self) -> None:
         config = self.config
-        if config.target.kind != "none":
-            self.progress.target_periods = self.clock(config.target.unit) // config.target.period
+        if config.target.kind != "none" and config.target.unit == "steps":
+            self.progress.target_periods = self.progress.warmup_steps // config.target.period
         if config.network.centered and not config.initial.model:
             batches = (self.replay.sample(CENTER_BATCH_SIZE) for _ in range(CENTER_BATCHES))
             mean = np.mean([batch.obs[:, -1].mean(0, dtype=float) for batch in batches], 0)
