@@ -5,7 +5,7 @@ steps: 100k
 env: {count: 8}
 network: {encoder: {kind: mlp, layers: [128]}, hidden: 128, dueling: shared, noisy: false}
 returns: {kind: scalar, loss: squared}
-replay: {capacity: 100k, n_step: 5, alpha: 0}
+replay: {capacity: 100k, n_step: 5, alpha: 0, beta: 0.5}
 learning: {batch_size: 128, warmup_steps: 1000, steps_per_update: 8}
 optimizer: {learning_rate: 1e-3, eps: 1e-5}
 target: {period: 100, unit: updates}

@@ -1,5 +1,5 @@
 # Overlay: the random-policy baseline, under the protocol of the agent beneath. Nothing is learned.
 overlay: true
-learning: {steps_per_update: never}
+learning: {enabled: false}
 exploration: {kind: epsilon, epsilon: 1}
 evaluation: {epsilon: 1}

@@ -198,14 +198,17 @@ class Replay(Section):
 class Learning(Section):
     """When updates are made."""
 
+    enabled: bool = True
+    """Off, nothing is stored or learned: a baseline."""
     gamma: Annotated[float, Field(gt=0, le=1)] = 0.99
     """The discount."""
     batch_size: Size = 32
     """Transitions in an update, for each member."""
     warmup_steps: Count = 20_000
     """Steps before the first update. They count towards the budget."""
-    steps_per_update: Annotated[float, Field(ge=1e-3)] | Literal["episode", "never"] = 4.0
-    """The replay ratio, whatever the number of environments: 0.25 is four updates a step."""
+    steps_per_update: Annotated[float, Field(ge=1e-3)] | Literal["episode"] = 4.0
+    """The replay ratio, whatever the number of environments: 0.25 is four updates a step,
+    and `episode` is one after each game."""
     lag: Annotated[int, Field(ge=0, le=64)] = 1
     """Updates by which priorities return late. Above 0, environments step during the updates;
     0 is the textbook loop."""

@@ -98,10 +98,13 @@ class Config(Section):
 
     def _budget_conflicts(self) -> Iterator[str]:
         learning, replay = self.learning, self.replay
-        learns = learning.steps_per_update != "never"
-        if self.steps is None and (self.updates is None or not learns):
+        if self.steps is None and (self.updates is None or not learning.enabled):
             yield "The run would never end: set steps."
-        if learns and not self.initial.replay and learning.warmup_steps > (self.steps or inf):
+        if (
+            learning.enabled
+            and not self.initial.replay
+            and learning.warmup_steps > (self.steps or inf)
+        ):
             yield (
                 f"The warm-up (learning.warmup_steps = {learning.warmup_steps:,}) is longer than "
                 f"the budget (steps = {self.steps:,}), so nothing would be learned. Raise steps, "

@@ -119,7 +119,7 @@ class Loop:
         return epsilon_greedy(values, epsilon, self._rng)
 
     def _store(self, actions: np.ndarray, step: Step) -> list[Game]:
-        if self._ratio != "never":
+        if self.config.learning.enabled:
             self.replay.add(
                 step.obs, actions, step.reward, step.next_obs, step.terminated, step.truncated
             )
@@ -130,7 +130,7 @@ class Loop:
     def _updates_earned(self) -> int:
         ratio, progress = self._ratio, self.progress
         if isinstance(ratio, str):
-            earned = progress.games_after_warmup if ratio == "episode" else 0
+            earned = progress.games_after_warmup
         else:
             earned = (progress.step - progress.warmup_steps) * ratio.denominator // ratio.numerator
         return min(earned, self.config.updates or earned)
