@@ -16,7 +16,19 @@ from rainbowx.cli.parser import Parser
 from rainbowx.errors import InputError, RunError
 from rainbowx.run.signals import Interrupted, catching_signals
 
-COMMANDS = ("train", "bench", "presets", "games", "doctor")
+COMMANDS = (
+    "train",
+    "eval",
+    "play",
+    "plot",
+    "export",
+    "sweep",
+    "report",
+    "bench",
+    "presets",
+    "games",
+    "doctor",
+)
 
 
 def build_parser() -> Parser:

@@ -20,9 +20,17 @@ def output_path(name: str, suffixes: Sequence[str], option: str) -> Path:
     try:
         if path.is_dir():
             raise InputError(f"{option} must name a file, and {path} is a folder.")
+        if path.exists() and _is_recording(path):
+            raise InputError(f"{path} is a run's own recording. Choose another {option}.")
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror} ({error.filename}).") from None
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: its folder is read-only.")
     return path
+
+
+def _is_recording(path: Path) -> bool:
+    folder = path.parent.resolve()
+    in_a_run = folder.name == "videos" and folder.with_name("config.yaml").exists()
+    return in_a_run and path.match("step-*.mp4")

@@ -74,12 +74,12 @@ def play_games(
     member: int | None = None,
     workers: int = 0,
     render: bool = False,
-    watch: Callable[[EnvPool], None] | None = None,
+    watch: Callable[[EnvPool, np.ndarray], None] | None = None,
 ) -> Scores:
     """Play exactly `games` games, at random if there is no policy.
 
     Each environment plays one game, so short games are no likelier to count than long ones.
-    `watch` is called before every step, and may raise to abandon the games.
+    `watch` is called before every step with the returns so far, and may raise to abandon the games.
     """
     scores = Scores([], [])
     rng = np.random.default_rng(seed)
@@ -101,17 +101,31 @@ def play_games(
     return scores
 
 
+def play_for(steps: int, play: Callable[[int, int], Scores], seed: int) -> Scores:
+    """Call ``play(games, seed)`` until `steps` steps have been played.
+
+    Every game that starts is finished and counted. Dropping the one that crosses the budget would
+    favour short games, so the budget may be overrun.
+    """
+    scores = Scores([], [])
+    while (left := steps - sum(scores.lengths)) > 0:
+        # At most doubling, so that a few short games cannot launch many long ones.
+        games = min(len(scores.lengths), left // max(scores.lengths, default=1))
+        scores += play(max(1, games), derive(seed, Stream.EVALUATION, len(scores.lengths)))
+    return scores
+
+
 def _play_one_each(
     pool: EnvPool,
     choose: Callable[[EnvPool, np.ndarray], np.ndarray],
     max_steps: int | None,
-    watch: Callable[[EnvPool], None] | None,
+    watch: Callable[[EnvPool, np.ndarray], None] | None,
 ) -> Scores:
     returns, lengths = np.zeros(pool.count), np.zeros(pool.count, int)
     playing, actions = np.ones(pool.count, bool), np.zeros(pool.count, np.int64)
     while playing.any() and lengths.max() != max_steps:
         if watch is not None:
-            watch(pool)
+            watch(pool, returns)
         actions[playing] = choose(pool, playing)
         pool.send(actions, playing)
         step = pool.receive()

@@ -119,6 +119,11 @@ class Trainer:
         """The share of the budget that is spent."""
         return self.config.spent(self.step, self.loop.learner.updates)
 
+    @property
+    def signalled(self) -> bool:
+        """Whether a signal is waiting to stop the run. A slow callback should then return."""
+        return bool(self._signals)
+
     def run(self) -> Row:
         """Train to the end of the budget, and return the row of the last evaluation.
 
@@ -259,7 +264,9 @@ class Trainer:
             state.best_mean = scores["mean"]
         state.latest = self._journal.write("eval", scores)
         state.steps_played += sum(scores["lengths"])
+        began = monotonic()
         self._tell("on_evaluation", state.latest)
+        self._journal.leave_out(monotonic() - began)
 
     @cached_property
     def _held_states(self) -> np.ndarray:

@@ -1,0 +1,117 @@
+"""Watch an agent play, in a window or as an MP4 or GIF file.
+
+Several models, or a run's snapshots, make one captioned film.
+"""
+
+from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rainbowx.cli.options import add_trust_option
+from rainbowx.cli.output import output_path
+from rainbowx.errors import InputError
+from rainbowx.extras import require_extra
+
+CLIPS, CLIP_STEPS = 5, 480
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", nargs="+", metavar="DIR_OR_MODEL", help="a run, its snapshots/, or model files")
+    add("--video", metavar="FILE", help="write this .mp4 or .gif, in place of opening a window")
+    add("--snapshots", action="store_true", help="play the run's snapshots, from first to last")
+    add("--clips", default=CLIPS, metavar="N", help=f"the most snapshots (default: {CLIPS})")
+    add("--episodes", default=1, metavar="N", help="games for each model (default: 1)")
+    add(
+        "--max-steps",
+        metavar="N",
+        help=f"cut games off here (default: as in evaluation; at most {CLIP_STEPS} in a film)",
+    )
+    add("--epsilon", metavar="P", help="the chance of a random action (default: as in evaluation)")
+    add("--seed", default=0, metavar="S", help="chooses the games (default: 0)")
+    add("--fps", metavar="N", help="steps a second (default: the game's natural pace)")
+    add_trust_option(parser)
+
+
+def run(args: Namespace) -> None:
+    _read_numbers(args)
+    paths = _find_models(args)
+    require_extra("video", "rainbowx play")
+    out = None if args.video is None else output_path(args.video, (".mp4", ".gif"), "--video")
+
+    from rainbowx.report.window import Window, WindowClosed, require_display
+
+    if out is None:
+        require_display("Write a file with --video FILE.mp4.")
+
+    from rainbowx.report.video import recording
+    from rainbowx.run.evaluation import Protocol
+    from rainbowx.run.films import film_game, natural_pace
+    from rainbowx.run.folder import require_trust
+    from rainbowx.run.models import read_model
+    from rainbowx.run.seeds import Stream, derive
+
+    # Every file is checked before the first game, and only one's weights are held at a time.
+    configs = [read_model(path).config for path in paths]
+    name = configs[0].env.name
+    for path, config in zip(paths, configs, strict=True):
+        require_trust(config.named_code(), path, args.trust_code)
+        if config.env.name != name:
+            raise InputError(f"A film shows one game: {path} plays {config.env.name}, not {name}.")
+    pace = natural_pace(Protocol.of(configs[0]).env)
+    pace = args.fps or pace
+
+    with ExitStack() as stack, suppress(WindowClosed):
+        if out is None:
+            show = stack.enter_context(closing(Window(f"rainbowx: {name}", pace))).show
+        else:
+            show = stack.enter_context(recording(out, pace))  # type: ignore[arg-type]
+        for path in paths:
+            model = read_model(path)
+            policy, protocol = model.policy(trust_code=args.trust_code), Protocol.of(model.config)
+            limits = [protocol.max_steps, CLIP_STEPS if len(paths) > 1 else None]
+            limit = args.max_steps or min(filter(None, limits), default=None)
+            epsilon = protocol.epsilon if args.epsilon is None else args.epsilon
+            protocol = replace(protocol, max_steps=limit, epsilon=epsilon)
+            for game in range(args.episodes):
+                seed = derive(args.seed, Stream.EVALUATION, game)
+                scores = film_game(policy, protocol, seed, model.step, show)
+                score, length = scores.returns[0], scores.lengths[0]
+                print(f"after {model.step:,} steps: score {score:,g} in {length:,} steps")
+    if out is not None:
+        print(f"Wrote {out}")
+
+
+def _read_numbers(args: Namespace) -> None:
+    from typing import Annotated
+
+    from pydantic import Field, TypeAdapter, ValidationError
+
+    from rainbowx.config.fields import Count, PositiveCount, Share
+
+    kinds = {
+        "clips": PositiveCount,
+        "episodes": PositiveCount,
+        "max_steps": PositiveCount,
+        "epsilon": Share,
+        "seed": Count,
+        "fps": Annotated[float, Field(ge=0.1, le=1000)],
+    }
+    for name, kind in kinds.items():
+        if (text := getattr(args, name)) is not None:
+            try:
+                setattr(args, name, TypeAdapter(kind).validate_python(text))
+            except ValidationError as error:
+                option, reason = name.replace("_", "-"), error.errors()[0]["msg"]
+                raise InputError(f"--{option} cannot be '{text}'. {reason}.") from None
+
+
+def _find_models(args: Namespace) -> list[Path]:
+    from rainbowx.run.snapshots import find_model, find_snapshots, is_snapshot_folder
+
+    paths = []
+    for name in args.models:
+        numbered = args.snapshots or is_snapshot_folder(name)
+        paths += find_snapshots(name, args.clips) if numbered else [find_model(name)]
+    return paths
