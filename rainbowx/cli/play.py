@@ -3,10 +3,12 @@
 Several models, or a run's snapshots, make one captioned film.
 """
 
+import os
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated, Any
 
 from rainbowx.cli.options import add_trust_option
 from rainbowx.cli.output import output_path
@@ -44,8 +46,11 @@ def run(args: Namespace) -> None:
 
     if out is None:
         require_display("Write a file with --video FILE.mp4.")
+    else:  # Gymnasium draws with pygame, which would look for a screen and complain.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
-    from rainbowx.report.video import recording
+    from rainbowx.device.backends import find_device, torch_settings
+    from rainbowx.report.video import Show, recording
     from rainbowx.run.evaluation import Protocol
     from rainbowx.run.films import film_game, natural_pace
     from rainbowx.run.folder import require_trust
@@ -63,10 +68,13 @@ def run(args: Namespace) -> None:
     pace = args.fps or pace
 
     with ExitStack() as stack, suppress(WindowClosed):
+        # One observation at a time gains nothing from threads, which stall on a busy machine.
+        stack.enter_context(torch_settings(1, find_device("cpu"), False))
+        show: Show
         if out is None:
             show = stack.enter_context(closing(Window(f"rainbowx: {name}", pace))).show
         else:
-            show = stack.enter_context(recording(out, pace))  # type: ignore[arg-type]
+            show = stack.enter_context(recording(out, pace))
         for path in paths:
             model = read_model(path)
             policy, protocol = model.policy(trust_code=args.trust_code), Protocol.of(model.config)
@@ -84,13 +92,11 @@ def run(args: Namespace) -> None:
 
 
 def _read_numbers(args: Namespace) -> None:
-    from typing import Annotated
-
     from pydantic import Field, TypeAdapter, ValidationError
 
     from rainbowx.config.fields import Count, PositiveCount, Share
 
-    kinds = {
+    kinds: dict[str, Any] = {
         "clips": PositiveCount,
         "episodes": PositiveCount,
         "max_steps": PositiveCount,

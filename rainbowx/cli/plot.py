@@ -26,7 +26,7 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--panels",
         nargs="+",
-        choices=PANELS,
+        choices=tuple(PANELS),
         metavar="NAME",
         help=f"any of {', '.join(PANELS)} (default: all, or return for more than "
         f"{MOST_GAMES_IN_FULL} games)",
@@ -36,7 +36,7 @@ def configure(parser: ArgumentParser) -> None:
         type=int,
         default=100,
         metavar="N",
-        help="average each curve down to this many points; fewer is smoother (default: 100)",
+        help="the most points in a curve; fewer is smoother (default: 100)",
     )
     add("--title", help="the figure's title (default: the game)")
 

@@ -26,7 +26,11 @@ class Band(NamedTuple):
 
 def read_curve(rows: Sequence[Row], panel: Panel, axis: str) -> Curve:
     """The panel's finite values against the rows' `axis`."""
-    pairs = [(row[axis], row.get(panel.key)) for row in rows if row["kind"] == panel.kind]
+    rows = [row for row in rows if row["kind"] == panel.kind]
+    if panel.kind == "train":
+        # The warm-up makes no updates, and its speed would dwarf the rest.
+        rows = [row for row in rows if row.get("updates")] or rows
+    pairs = [(row[axis], row.get(panel.key)) for row in rows]
     points = np.array(pairs, float).reshape(-1, 2)
     points = points[np.isfinite(points).all(1)]
     return Curve(*points[points[:, 0].argsort(kind="stable")].T)

@@ -17,6 +17,9 @@ from rainbowx.report.style import COLORS, paper_figure
 
 PANEL_WIDTH_INCHES, PANEL_HEIGHT_INCHES = 2.7, 2.05
 MOST_MARKERS = 12
+GAMES_A_POINT, FEWEST_RETURN_POINTS = 10, 20
+SHORTEST_STUB = 0.05
+"""The least share of a run that is drawn beyond a band; the ends of seeds never quite match."""
 DASHES = ("-", "--", ":", "-.")
 
 
@@ -57,12 +60,14 @@ def plot_runs(
             for label, look in looks.items():
                 curves = [run.curves[name] for run in own if run.label == label]
                 if curves := [curve for curve in curves if len(curve.x)]:
-                    _draw(axes, curves, points, look, dots=len(own) == 1 and name == "return")
+                    count = _return_points(curves, points) if name == "return" else points
+                    _draw(axes, curves, count, look, dots=len(own) == 1 and name == "return")
             ends = [curve.x[-1] for run in own for curve in run.curves.values() if len(curve.x)]
             _label_x(axes, max(ends, default=0) or 1, timed)
             _label_y(axes, name)
             if len(games) > 1:
                 axes.set_title(fill(game, 32))
+        figure.align_ylabels()
         if title := games[0] if title is None and len(games) == 1 else title:
             figure.suptitle(fill(title, int(width * 12)))
         _add_legend(figure, runs, games, looks)
@@ -70,6 +75,12 @@ def plot_runs(
 
 def _of_game(runs: Sequence[RunCurves], game: str) -> list[RunCurves]:
     return [run for run in runs if run.game == game]
+
+
+def _return_points(curves: list[Curve], points: int) -> int:
+    """Single games are noisy, so a short run gets fewer points, each the mean of several."""
+    games = max(len(curve.x) for curve in curves)
+    return min(points, max(games // GAMES_A_POINT, FEWEST_RETURN_POINTS))
 
 
 def _draw(axes: Axes, curves: list[Curve], points: int, look: dict[str, Any], dots: bool) -> None:
@@ -95,7 +106,7 @@ def _draw(axes: Axes, curves: list[Curve], points: int, look: dict[str, Any], do
         for part in outside(curve, band):
             if not len(band.x):
                 line(part, linewidth=0.6, alpha=0.6)
-            elif part.x[-1] - part.x[0] > 2 * curve.x[-1] / points:
+            elif part.x[-1] - part.x[0] > curve.x[-1] * SHORTEST_STUB:
                 axes.plot(*part, **look, linewidth=0.6, alpha=0.6)
 
 
@@ -138,7 +149,7 @@ def _add_legend(
     for label in looks:
         counts = {sum(run.label == label for run in _of_game(runs, game)) for game in games} - {0}
         pooled |= max(counts) > 1
-        number = "–".join(map(str, sorted({min(counts), max(counts)})))
+        number = " to ".join(map(str, sorted({min(counts), max(counts)})))
         seeds = f"{number} run{'s' * (max(counts) > 1)}"
         entries.append(fill(f"{label} ({seeds})" if len(looks) > 1 else seeds, 60))
     if len(looks) == 1 and not pooled:

@@ -4,15 +4,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from io import BytesIO
-from itertools import takewhile
+from itertools import count, takewhile
+from math import ceil
 from pathlib import Path
 from typing import IO
 
 import av
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
+from PIL.GifImagePlugin import getdata, getheader
 
 from rainbowx.storage import replacing
+
+MOST_GIF_PICTURES_PER_SECOND = 50
+"""Browsers slow down a GIF that is any faster."""
+UNCHANGED = 255
+"""The transparent entry of a GIF's palette."""
 
 Show = Callable[[Image.Image], None]
 
@@ -45,7 +52,8 @@ def _mp4(file: IO[bytes], frames_per_second: float) -> Iterator[Show]:
 
         def add(image: Image.Image) -> None:
             # That format needs even sides.
-            image = image.crop((0, 0, *(side + side % 2 for side in image.size)))
+            width, height = (side + side % 2 for side in image.size)
+            image = image.crop((0, 0, width, height))
             if not stream.codec_context.is_open:
                 stream.width, stream.height = image.size
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")))
@@ -56,32 +64,27 @@ def _mp4(file: IO[bytes], frames_per_second: float) -> Iterator[Show]:
 
 @contextmanager
 def _gif(file: IO[bytes], frames_per_second: float) -> Iterator[Show]:
-    """GIF counts in hundredths of a second, and browsers slow down pictures that last only one."""
-    last_delay = str(max(2, round(100 / frames_per_second)))
-    with av.open(file, "w", "gif", options={"final_delay": last_delay}) as container:
-        stream = container.add_stream("gif", 100)
-        assert isinstance(stream, av.VideoStream)
-        stream.pix_fmt = "pal8"
-        given, next_time = 0, 0
+    """Each picture holds only the pixels that differ from the one before."""
+    stride = ceil(frames_per_second / MOST_GIF_PICTURES_PER_SECOND)
+    numbers, shown = count(), None
 
-        def add(image: Image.Image) -> None:
-            nonlocal given, next_time
-            time, given = round(given * 100 / frames_per_second), given + 1
-            if time < next_time:
-                return
-            if not stream.codec_context.is_open:
-                stream.width, stream.height = image.size
-            frame = _paletted(image.resize((stream.width, stream.height)))
-            frame.pts, next_time = time, time + 2
-            container.mux(stream.encode(frame))
+    def add(image: Image.Image) -> None:
+        nonlocal shown
+        if (number := next(numbers)) % stride:
+            return
+        image = image if shown is None else image.resize(shown.size)
+        indexed = image.quantize(UNCHANGED, Image.Quantize.FASTOCTREE)
+        indexed.putpalette(bytes(indexed.getpalette() or []).ljust(3 * 256, b"\0"))
+        if shown is None:
+            file.writelines(getheader(indexed.copy(), info={"loop": 0})[0])
+        else:
+            red, green, blue = map(np.asarray, ImageChops.difference(image, shown).split())
+            indexed.paste(UNCHANGED, mask=Image.fromarray(red | green | blue == 0))
+        # GIF counts in hundredths of a second. Rounding the times, not the gaps, keeps the pace.
+        start, end = (round(100 * n / frames_per_second) for n in (number, number + stride))
+        layer = {"transparency": UNCHANGED, "disposal": 1, "include_color_table": True}
+        file.writelines(getdata(indexed, duration=10 * (end - start), **layer))  # type: ignore[arg-type]
+        shown = image
 
-        yield add
-        container.mux(stream.encode())
-
-
-def _paletted(image: Image.Image) -> av.VideoFrame:
-    indexed = image.quantize(method=Image.Quantize.FASTOCTREE)
-    colors = np.reshape(indexed.getpalette() or [], (-1, 3))
-    argb = np.full((256, 4), 255, np.uint8)
-    argb[: len(colors), 1:] = colors
-    return av.VideoFrame.from_ndarray((np.asarray(indexed), argb), "pal8")  # type: ignore[arg-type]
+    yield add
+    file.write(b";")

@@ -31,9 +31,30 @@ class _Greedy(nn.Module):
         return values.argmax(-1), values
 
 
+class _GatheredMaxPool(nn.Module):
+    """`nn.AdaptiveMaxPool2d`, whose uneven windows ONNX has no operator for."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, x: Tensor) -> Tensor:
+        for axis in (2, 3):
+            edges = np.arange(self.size + 1) * int(x.shape[axis]) / self.size
+            first, last = np.floor(edges[:-1]), np.ceil(edges[1:]) - 1
+            # A narrow window repeats its last element, which leaves its maximum as it is.
+            windows = np.minimum(first[:, None] + np.arange(max(last - first) + 1), last[:, None])
+            gathered = x.index_select(axis, torch.tensor(windows.ravel(), dtype=torch.int64))
+            x = gathered.unflatten(axis, windows.shape).amax(axis + 1)
+        return x
+
+
 def export_onnx(model: SavedModel, path: Path, trust_code: bool = False) -> None:
     """Write a graph from `obs` [B, history, *frame_shape] to `actions` [B] and `values` [B, A]."""
     greedy, spec = _Greedy(model.policy(trust_code=trust_code)).eval(), model.spec
+    for name, module in list(greedy.named_modules()):
+        if isinstance(module, nn.AdaptiveMaxPool2d) and isinstance(module.output_size, int):
+            greedy.set_submodule(name, _GatheredMaxPool(module.output_size))
     # The tracer would take a batch of one for a constant.
     example = torch.from_numpy(np.zeros((3, spec.history, *spec.frame_shape), spec.dtype))
     try:
