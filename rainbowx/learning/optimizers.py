@@ -6,6 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from rainbowx import kernels
+from rainbowx.kernels.adam import adam_step
+
 ClipScope = Literal["global", "tensor"]
 
 
@@ -33,10 +36,14 @@ class Optimizer:
     def step(self, gradients: Sequence[Tensor], learning_rate: Tensor) -> Tensor:
         """Take one step, consuming `gradients`. Returns their global norm before clipping."""
         # Fused kernels walk a parameter and its gradient in memory order.
-        gradients = [
-            gradient if gradient.stride() == like.stride() else torch.empty_like(like).copy_(gradient)
-            for gradient, like in zip(gradients, self.parameters, strict=True)
+        pairs = zip(gradients, self.parameters, strict=True)
+        aligned = [
+            g if g.stride() == p.stride() else torch.empty_like(p).copy_(g) for g, p in pairs
         ]
+        self.count.add_(1)
+        return self._step(aligned, learning_rate)
+
+    def _step(self, gradients: list[Tensor], learning_rate: Tensor) -> Tensor:
         norms = torch.stack(torch._foreach_norm(gradients))
         norm = torch.linalg.vector_norm(norms)
         divisor = None
@@ -44,7 +51,6 @@ class Optimizer:
             divisor = _excess(norm, self.clip)
         elif self.clip is not None:
             torch._foreach_div_(gradients, _excess(norms, self.clip).unbind())
-        self.count.add_(1)
         self._apply(gradients, divisor, learning_rate)
         return norm
 
@@ -64,6 +70,13 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(clip, clip_scope)
         self.eps, self.betas = eps, betas
+
+    def _step(self, gradients: list[Tensor], learning_rate: Tensor) -> Tensor:
+        if not all(map(kernels.accept, gradients)):
+            return super()._step(gradients, learning_rate)
+        state = [*self.parameters, *self.first, *self.second]
+        rate, count, each = float(learning_rate), float(self.count), self.clip_scope == "tensor"
+        return adam_step(gradients, state, rate, self.betas, self.eps, count, self.clip, each)
 
     def _apply(self, gradients: list[Tensor], divisor: Tensor | None, rate: Tensor) -> None:
         torch._fused_adam_(

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
+from rainbowx import kernels
 from rainbowx.errors import InputError
+from rainbowx.kernels import convolution
 from rainbowx.nets.inputs import Inputs
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -39,6 +42,15 @@ class ConvEncoder(Encoder):
             modules += [nn.Conv2d(channels, out_channels, kernel, stride), nn.ReLU(inplace=True)]
             channels, side = out_channels, (side - kernel) // stride + 1
         super().__init__(nn.Sequential(*modules))
+        self._windows = tuple((kernel, stride) for _, kernel, stride in layers)
+        self._suits_kernel = convolution.suits(shape[0], self._windows)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        if self._suits_kernel and kernels.accept(inputs.raw, torch.uint8):
+            parameters = [p for layer in self.layers.children() for p in layer.parameters(False)]
+            if kernels.accept(parameters[0]):
+                return convolution.convolve(inputs.patches(self._windows), parameters)
+        return super().forward(inputs)
 
 
 class MlpEncoder(Encoder):

@@ -5,6 +5,8 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from rainbowx.kernels.convolution import Patches, Windows, find_patches
+
 
 class Inputs:
     """A batch of observations, converted at most once however many networks read it."""
@@ -14,6 +16,7 @@ class Inputs:
         """[B, C, H, W] or [B, D], as stored."""
         self.center = center
         self.scale = scale
+        self._patches: dict[Windows, Patches] = {}
 
     @cached_property
     def values(self) -> Tensor:
@@ -23,6 +26,12 @@ class Inputs:
         if self.center is not None:
             values.sub_(self.center)
         return values if self.scale == 1 else values.mul_(self.scale)
+
+    def patches(self, windows: Windows) -> Patches:
+        """The same for the CPU's convolution kernel, which reads bytes."""
+        if windows not in self._patches:
+            self._patches[windows] = find_patches(self.raw, self.center, self.scale, windows)
+        return self._patches[windows]
 
 
 class InputLayer(nn.Module):

@@ -7,6 +7,9 @@ from math import sqrt
 import torch
 from torch import Tensor, nn
 
+from rainbowx import kernels
+from rainbowx.kernels.linear import linear
+
 Layer = Callable[[Tensor], Tensor]
 
 
@@ -37,11 +40,17 @@ class Linear(nn.Module):
 
         The R rows fall into D equal runs, and each run has a draw of its own.
         """
+        # The kernel has no gradient for several draws, which only acting and targets use.
+        several = noise is not None and noise.shape[1] > 1
+        differentiable = torch.is_grad_enabled() and self.weight.requires_grad
+        if kernels.accept(self.weight) and not (several and differentiable):
+            sigmas = () if noise is None else (self.weight_sigma, self.bias_sigma)
+            return partial(linear, parameters=(self.weight, self.bias, *sigmas), noise=noise)
         if noise is None:
             return partial(_dense, self.weight, self.bias)
         noise_in, noise_out = noise.split([self.in_features, self.out_features], dim=-1)
         bias = torch.addcmul(self.bias, self.bias_sigma, noise_out)
-        if noise.shape[1] > 1:
+        if several:
             return partial(self._factorised, noise_in[:, :, None], noise_out[:, :, None], bias)
         weight = torch.addcmul(self.weight, self.weight_sigma, noise_out.mT * noise_in)
         return partial(_dense, weight, bias)
@@ -55,6 +64,9 @@ class Linear(nn.Module):
 
 
 def _dense(weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+    # With one member, addmm gives the weight's gradient in the weight's own layout.
+    if len(weight) == 1:
+        return torch.addmm(bias.squeeze(0), x.squeeze(0), weight.squeeze(0).T)[None]
     return torch.baddbmm(bias, x, weight.mT)
 
 

@@ -1,0 +1,61 @@
+#include "buffer.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <mutex>
+#include <new>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace rainbowx::kernels {
+namespace {
+
+constexpr std::size_t kLineBytes = 64;
+constexpr std::size_t kHugePageBytes = 1 << 21;
+constexpr std::size_t kMaxSpareBytes = 1 << 29;
+constexpr std::size_t kMaxBytes = std::size_t{1} << 46;
+
+struct Spare {
+  Spare* next;
+};
+
+std::mutex mutex;
+std::array<Spare*, 64> spares;  // By the logarithm of their size.
+std::size_t spare_bytes;
+
+}  // namespace
+
+Buffer<std::byte> borrow_bytes(std::size_t bytes) {
+  if (bytes > kMaxBytes) throw std::bad_alloc();
+  bytes = std::bit_ceil(std::max(bytes, kLineBytes));
+  const GiveBack home{std::countr_zero(bytes)};
+  {
+    const std::lock_guard lock(mutex);
+    if (Spare* spare = spares[home.size_class]) {
+      spares[home.size_class] = spare->next;
+      spare_bytes -= bytes;
+      return {reinterpret_cast<std::byte*>(spare), home};
+    }
+  }
+  const bool huge = bytes >= kHugePageBytes;
+  void* block = std::aligned_alloc(huge ? kHugePageBytes : kLineBytes, bytes);
+  if (!block) throw std::bad_alloc();
+#ifdef __linux__
+  if (huge) madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+  return {static_cast<std::byte*>(block), home};
+}
+
+void GiveBack::operator()(void* block) const noexcept {
+  const std::size_t bytes = std::size_t{1} << size_class;
+  const std::lock_guard lock(mutex);
+  if (spare_bytes + bytes > kMaxSpareBytes) return std::free(block);
+  spares[size_class] = new (block) Spare{spares[size_class]};
+  spare_bytes += bytes;
+}
+
+}  // namespace rainbowx::kernels
