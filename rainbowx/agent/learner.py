@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 from itertools import chain
+from math import inf
 
 import numpy as np
 import torch
@@ -60,6 +61,9 @@ class Learner:
         graphs: bool = True,
         seed: int = 0,
     ) -> None:
+        _check_range("batch_size", batch_size, 1)
+        _check_range("lag", lag, 0)
+        _check_range("priority_offset", priority_offset, 0)
         self.backend = device if isinstance(device, Backend) else open_backend(device, graphs)
         self.replay, self.lag, self.priority_offset = replay, lag, priority_offset
         ensemble = ensemble or Ensemble()
@@ -107,6 +111,7 @@ class Learner:
         Returns the figures (`loss`, `grad_norm`, `q` and more) of the update made `lag` calls ago,
         whose priorities it has just written; None for the first `lag` calls.
         """
+        _check_range("learning_rate", learning_rate, 0)
         slot = self._inbox.reserve()
         for member, batch in enumerate(self._slot_batches[slot]):
             self.replay.sample(len(batch.key), beta, out=batch, member=member)
@@ -118,14 +123,18 @@ class Learner:
         self._outbox.post(self._run())
         self._pending_keys.append(self._keys.copy())
         self.updates += 1
-        return self._settle() if len(self._pending_keys) > self.lag else None
+        figures = None
+        # More than one is due only after loading a state that was saved under a longer lag.
+        while len(self._pending_keys) > self.lag:
+            figures = self._settle()
+        return figures
 
     @torch.enable_grad()
     def work(self) -> Tensor:
         """What is captured: one update on `batch`. Gives the errors, then the figures."""
         loss, errors, figures = self.objective(self.batch, self.generator)
         gradients = torch.autograd.grad(loss, self.optimizer.parameters, materialize_grads=True)
-        norm = self.optimizer.step(gradients, self._inbox.tensors["learning_rate"])
+        norm = self.optimizer.step(_unshared(gradients), self._inbox.tensors["learning_rate"])
         figures = {"loss": loss, "grad_norm": norm, **figures}
         self._figure_names = list(figures)
         with torch.no_grad():
@@ -133,6 +142,7 @@ class Learner:
 
     def update_target(self, rate: float = 1.0) -> None:
         """Move the target network the share `rate` of the way to the online one: 1 is a copy."""
+        _check_range("rate", rate, 0, 1)
         if rate == 1:
             torch._foreach_copy_(self._target_weights, self._online_weights)
         else:
@@ -152,14 +162,19 @@ class Learner:
         }
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        """Restore in place, so that a captured graph stays valid."""
-        for name, tensor in self._live().items():
+        """Restore in place, so that a captured graph stays valid.
+
+        A state that does not fit raises ValueError, and changes nothing.
+        """
+        live = self._live()
+        _check_state(state, live)
+        for name, tensor in live.items():
             tensor.copy_(state[name])
         while self._outbox:
             self._outbox.collect()
         self.updates = int(state["updates"])
-        self._pending_keys = deque(state["pending_keys"].numpy().copy())
-        self._arrived = deque(state["pending_results"].numpy().copy())
+        self._pending_keys = deque(state["pending_keys"].cpu().numpy().copy())
+        self._arrived = deque(state["pending_results"].cpu().numpy().copy())
 
     def _live(self) -> dict[str, Tensor]:
         moments = ((f"optimizer.{name}", value) for name, value in self.optimizer.state().items())
@@ -175,8 +190,9 @@ class Learner:
         result = self._arrived.popleft() if self._arrived else self._outbox.collect()
         figures = dict(zip(self._figure_names, result[keys.size :].tolist(), strict=True))
         if not np.isfinite(result).all():
+            update = self.updates - len(self._pending_keys)
             raise DivergedError(
-                f"The loss or its gradient is not finite at update {self.updates - self.lag:,} "
+                f"The loss or its gradient is not finite at update {update:,} "
                 f"(loss {figures['loss']:g}, gradient norm {figures['grad_norm']:g}). Lower the "
                 "learning rate, or look for huge or undefined rewards and observations."
             )
@@ -185,6 +201,12 @@ class Learner:
             for member, own_keys in enumerate(keys):
                 self.replay.update_priorities(own_keys, errors[member], member=member)
         return figures
+
+
+def _unshared(gradients: Sequence[Tensor]) -> list[Tensor]:
+    """Autograd gives the terms of a sum one tensor, which a clip in place would shrink twice."""
+    owners = {gradient.data_ptr(): index for index, gradient in enumerate(gradients)}
+    return [g if owners[g.data_ptr()] == index else g.clone() for index, g in enumerate(gradients)]
 
 
 def _batch_layout(rows: tuple[int, int], replay: Replay, details: bool) -> Layout:
@@ -200,6 +222,23 @@ def _batch_layout(rows: tuple[int, int], replay: Replay, details: bool) -> Layou
         layout["rewards"] = ((*rows, replay.n_step), np.float32)
         layout["horizon"] = (rows, np.int64)
     return layout
+
+
+def _check_range(name: str, value: float, least: float, most: float = inf) -> None:
+    if not least <= value <= most or value == inf:
+        end = "up" if most == inf else f"to {most}"
+        raise ValueError(f"{name} is {value}; expected a number from {least} {end}.")
+
+
+def _check_state(state: Mapping[str, Tensor], live: Mapping[str, Tensor]) -> None:
+    if odd := state.keys() ^ {*live, "updates", "pending_keys", "pending_results"}:
+        raise ValueError(f"The state is another kind of learner's: only one has {min(odd)}.")
+    for name, tensor in live.items():
+        if state[name].shape != tensor.shape:
+            raise ValueError(
+                f"The state's {name} has shape {tuple(state[name].shape)}; "
+                f"this learner's has {tuple(tensor.shape)}."
+            )
 
 
 def _check_fit(network: Network, replay: Replay, batches: int) -> None:

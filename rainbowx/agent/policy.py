@@ -38,12 +38,17 @@ class Policy(nn.Module):
     ) -> np.ndarray:
         """Q [B, A] for obs [B, history, *frame_shape], of one member or the mean of all.
 
-        The batch axis may be left out, and so may a history axis of 1. With a generator as
-        `noise`, noisy layers draw from it.
+        The batch axis may be left out, and so may a history axis of 1; [1, *frame_shape] is then
+        one observation. With a generator as `noise`, noisy layers draw from it.
         """
+        count = self.network.members
+        if member is not None and not 0 <= member < count:
+            raise InputError(f"There is no member {member}: they are numbered 0 to {count - 1}.")
         tensor = obs if isinstance(obs, Tensor) else torch.from_numpy(np.array(obs, order="C"))
         stack = self.network.input.stack_shape
         lead = _leading_axes(tuple(tensor.shape), stack)
+        if lead == (0,):
+            return np.empty((0, self.network.actions), np.float32)
         values = self.member_values(tensor.to(self.device).reshape(-1, *stack), noise, True)
         chosen = values.mean(0) if member is None else values[member]
         return chosen.reshape(*lead, -1).cpu().numpy()

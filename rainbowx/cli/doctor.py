@@ -1,9 +1,67 @@
-"""Show the versions, CPU budget, vector path and device."""
+"""Show the versions, CPU budget, memory, vector path and device.
+
+On a GPU it also makes 20 updates with and without CUDA graphs, and exits with 1 if they differ.
+"""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from rainbowx.errors import RunError
+
+if TYPE_CHECKING:
+    import torch
+
+WITHOUT_GRAPHS = "To train without graphs, add --set graphs=false."
 
 
-def configure(parser):
-    pass
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or cuda:i")
 
 
-def run(args):
-    pass
+def run(args: Namespace) -> None:
+    from rainbowx.device.backends import find_device
+    from rainbowx.frames import vector_path
+    from rainbowx.machine import describe_machine, free_memory_bytes
+
+    device, machine = find_device(args.device), describe_machine()
+    for name, version in machine["versions"].items():
+        _show(name, version)
+    _show("platform", machine["platform"])
+    _show("CPU", machine["cpu"])
+    _show("CPU budget", f"{machine['cpu_budget']} core{'s' * (machine['cpu_budget'] > 1)}")
+    _show("memory", f"{free_memory_bytes() / 2**30:.1f} GiB usable of {machine['memory_gib']} GiB")
+    _show("vector path", vector_path())
+    _show("device", _describe(device))
+    if device.type == "cuda":
+        _check_graphs(device)
+
+
+def _show(label: str, text: str) -> None:
+    print(f"{label:<13}{text}", flush=True)
+
+
+def _describe(device: "torch.device") -> str:
+    import torch
+
+    if device.type == "cuda":
+        gpu = torch.cuda.get_device_properties(device)
+        size = f"{gpu.total_memory / 2**30:.1f} GiB"
+        return f"{device} ({gpu.name}, {size}, CUDA {torch.version.cuda})"
+    if not torch.backends.cuda.is_built():
+        return "cpu (this torch is built without CUDA)"
+    return f"cpu (CUDA GPUs that torch sees: {torch.cuda.device_count()})"
+
+
+def _check_graphs(device: "torch.device") -> None:
+    from rainbowx.config.loading import load_config
+    from rainbowx.device.backends import open_backend
+    from rainbowx.run.graph_check import ATARI, TOLERANCE, graph_error
+
+    try:
+        backends = open_backend(device, graphs=True), open_backend(device, graphs=False)
+        error = graph_error(load_config("rainbow"), ATARI, *backends)
+    except RuntimeError as failure:
+        raise RunError(f"The check of CUDA graphs failed: {failure}\n{WITHOUT_GRAPHS}") from None
+    if not error < TOLERANCE:
+        raise RunError(f"CUDA graphs differ from eager updates by {error:.1%}. {WITHOUT_GRAPHS}")
+    _show("CUDA graphs", f"agree with eager updates (relative difference {error:.1e})")

@@ -1,6 +1,8 @@
 """All that the learner and the actor ask of a device."""
 
+import gc
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
@@ -47,17 +49,14 @@ class Backend:
 
 
 class CudaBackend(Backend):
-    """One GPU. Work runs on its current stream, and uploads on a second."""
+    """One GPU. Work runs on the caller's current stream, and uploads on a second."""
 
     shares_host_memory = False
 
     def __init__(self, device: torch.device, graphs: bool) -> None:
         torch.cuda.set_device(device)
         self.device, self._graphs = device, graphs
-        self._streams = {
-            "compute": torch.cuda.current_stream(device),
-            "copy": torch.cuda.Stream(device),
-        }
+        self._uploads = torch.cuda.Stream(device)
 
     def host_buffer(self, size: int, dtype: torch.dtype) -> Tensor:
         return torch.zeros(size, dtype=dtype).pin_memory()
@@ -66,14 +65,14 @@ class CudaBackend(Backend):
         if stream == "compute":
             destination.copy_(source, non_blocking=True)
             return
-        with torch.cuda.stream(self._streams[stream]):
+        with torch.cuda.stream(self._uploads):
             destination.copy_(source, non_blocking=True)
 
     def record(self, stream: Stream) -> torch.cuda.Event:
-        return self._streams[stream].record_event()
+        return self._stream(stream).record_event()
 
     def hold(self, stream: Stream, event: torch.cuda.Event) -> None:
-        self._streams[stream].wait_event(event)
+        self._stream(stream).wait_event(event)
 
     def wait(self, event: torch.cuda.Event) -> None:
         event.synchronize()
@@ -82,7 +81,7 @@ class CudaBackend(Backend):
         if not self._graphs:
             return work
         saved, seed = [tensor.detach().clone() for tensor in state], generator.get_state()
-        compute, side = self._streams["compute"], torch.cuda.Stream(self.device)
+        compute, side = self._stream("compute"), torch.cuda.Stream(self.device)
         graph = torch.cuda.CUDAGraph()
         with torch.random.fork_rng([self.device]):
             # Libraries choose their kernels on first use, and wait for the device to do so.
@@ -92,7 +91,7 @@ class CudaBackend(Backend):
                     work()
             compute.wait_stream(side)
             graph.register_generator_state(generator)
-            with torch.cuda.graph(graph, stream=side):
+            with _collector_paused(), torch.cuda.graph(graph, stream=side):
                 result = work()
         with torch.no_grad():
             for tensor, before in zip(state, saved, strict=True):
@@ -105,16 +104,30 @@ class CudaBackend(Backend):
 
         return replay
 
+    def _stream(self, stream: Stream) -> torch.cuda.Stream:
+        # Copies and replays go to whichever stream is current, so their events must go there too.
+        return torch.cuda.current_stream(self.device) if stream == "compute" else self._uploads
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Freeing an old graph or pinned block calls CUDA, which would break a capture under way."""
+    with ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+        gc.disable()
+        yield
+
 
 def find_device(name: str | torch.device) -> torch.device:
     """The device that "auto", "cpu", "cuda" or "cuda:1" stands for here."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"(cpu|cuda)(:(0|[1-9][0-9]?))?", str(name)):
+        raise InputError(f"The device must be auto, cpu, cuda or cuda:i, not '{name}'.")
     device = torch.device(name)
     if device.type == "cpu":
-        return device
-    if device.type != "cuda":
-        raise InputError(f"The device must be the CPU or a CUDA GPU, not '{name}'.")
+        return torch.device("cpu")
     if (device.index or 0) >= (count := torch.cuda.device_count()):
         raise InputError(
             f"There is no device '{name}': torch {torch.__version__} sees {count} CUDA GPUs."

@@ -5,6 +5,7 @@ scalar loss. It must not keep the network.
 """
 
 from math import prod, sqrt
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,7 @@ from rainbowx.learning.member import Member
 from rainbowx.learning.returns import Categorical, Target, pick
 from rainbowx.nets.encoders import flatten
 from rainbowx.nets.heads import apply_output_layers, output_layers
-from rainbowx.nets.linear import bind_all, draw_noise
+from rainbowx.nets.linear import Linear, bind_all, draw_noise
 from rainbowx.nets.network import Network
 
 
@@ -150,7 +151,8 @@ class OtherDiscount(nn.Module):
 
     def _logits(self, generator: torch.Generator, *batches: list[Tensor]) -> list[Tensor]:
         """[1, B, A, K] for each batch of streams, under one fresh draw of noise."""
-        layers = bind_all(self.output, draw_noise(self.output, 1, generator))
+        output = cast(list[Linear], list(self.output))
+        layers = bind_all(output, draw_noise(output, 1, generator))
         return [
             apply_output_layers(layers, [h[None] for h in streams], self.actions)
             for streams in batches

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
 
 from rainbowx.learning.augmentation import Augmentation
-from rainbowx.learning.bootstrap import Bootstrap
+from rainbowx.learning.bootstrap import Bootstrap, Munchausen
 from rainbowx.learning.member import Member
 from rainbowx.learning.passes import Coupling, Passes, Transitions
-from rainbowx.learning.returns import Returns, pick
+from rainbowx.learning.returns import Categorical, Returns, pick
 from rainbowx.nets.network import Network
 
 
@@ -60,8 +60,7 @@ class Objective(nn.Module):
         target_network: bool = True,
     ) -> None:
         super().__init__()
-        if any(ensemble.tasks) and ensemble.coupling == "joint":
-            raise ValueError("Auxiliary tasks belong to members, so they need a loss for each.")
+        _check_parts(network, returns, bootstrap, ensemble)
         self.returns, self.bootstrap = returns, bootstrap
         self.ensemble, self.augmentations = ensemble, augmentations
         self.online = Model(network, ensemble.tasks)
@@ -97,3 +96,29 @@ class Objective(nn.Module):
                 loss = loss + share * torch.stack(list(own.values())).sum()
                 figures |= own
         return Outcome(loss, errors.detach(), figures)
+
+
+def _check_parts(
+    network: Network, returns: Returns, bootstrap: Bootstrap, ensemble: Ensemble
+) -> None:
+    """Most of these mismatches would broadcast, and so train on nonsense without an error."""
+    outputs = network.head.layers[-1].out_features // network.actions
+    takes_fractions = network.head.embedding is not None
+    if (outputs, takes_fractions) != (returns.outputs, returns.cosines is not None):
+        raise ValueError(
+            f"{type(returns).__name__} returns need a network that is built with "
+            f"outputs={returns.outputs} and cosines={returns.cosines}."
+        )
+    if isinstance(bootstrap, Munchausen) and isinstance(returns, Categorical):
+        raise ValueError("Munchausen averages values, and Categorical returns hold probabilities.")
+    if ensemble.coupling not in get_args(Coupling) or ensemble.aggregate not in ("sum", "mean"):
+        raise ValueError(
+            f"An ensemble's coupling is own, shared or joint, and its aggregate is sum or mean; "
+            f"not {ensemble.coupling!r} and {ensemble.aggregate!r}."
+        )
+    if len(ensemble.tasks) > network.members:
+        raise ValueError(
+            f"There are tasks for {len(ensemble.tasks)} members; the network has {network.members}."
+        )
+    if any(ensemble.tasks) and ensemble.coupling == "joint":
+        raise ValueError("Auxiliary tasks belong to members, so they need a loss for each.")

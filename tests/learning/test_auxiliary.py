@@ -1,0 +1,54 @@
+"""Known values and edge cases. The tasks' losses and gradients are in test_reference.py."""
+
+import numpy as np
+import pytest
+import torch
+
+from rainbowx.errors import InputError
+from rainbowx.nets.encoders import DATA_EFFICIENT, MlpEncoder
+from tests.learning.building import build_learner, build_replay
+from tests.reference.rainbow import Recipe
+
+
+@pytest.fixture(scope="module")
+def tasks():
+    recipe = Recipe(side=84, convolutions=DATA_EFFICIENT, tasks=(("cr", "ci", "mc"),))
+    return build_learner(recipe).objective.ensemble.tasks[0]
+
+
+def test_known_histograms(tasks):
+    zero = torch.zeros(1)
+    reward, intensity = (tasks[name].histogram(zero)[0].tolist() for name in ("cr", "ci"))
+    assert reward == pytest.approx([0.000429, 0.999142, 0.000429], abs=1e-6)
+    assert intensity[:3] == pytest.approx([0.954500, 0.045437, 0.000063], abs=1e-6)
+    assert (len(intensity), tasks["ci"].histogram.sigma) == (85, pytest.approx(0.494, abs=1e-3))
+
+
+def test_a_value_far_outside_counts_as_the_nearest_end(tasks):
+    histogram = tasks["cr"].histogram
+    assert torch.equal(histogram(torch.tensor([-1e6, 400])), histogram(torch.tensor([-1.0, 1])))
+
+
+def test_the_far_corner_has_the_known_weight(tasks):
+    assert 1 / tasks["mc"].distances[-1, -1].item() == pytest.approx(62.099, abs=1e-3)
+
+
+def test_terminal_steps_teach_nothing_about_the_next_state():
+    recipe = Recipe(tasks=(("id", "ci", "mc", "lns", "cr"),))
+    replay, obs = build_replay(recipe), np.full((4, 28, 28), 200, np.uint8)
+    replay.add(obs, 1, 1.0, obs // 2, True, False)
+    figures = build_learner(recipe, replay).update(1e-3)
+    assert [figures[f"loss_{name}_0"] for name in ("id", "ci", "mc", "lns")] == [0] * 4
+    assert figures["loss_cr_0"] > 0
+
+
+def test_the_logged_losses_add_up():
+    figures = build_learner(Recipe(members=2, tasks=(("id", "cr"), ("mc",)))).update(1e-3)
+    parts = {name: value for name, value in figures.items() if name.startswith("loss_")}
+    assert set(parts) == {"loss_member_0", "loss_member_1", "loss_id_0", "loss_cr_0", "loss_mc_1"}
+    assert sum(parts.values()) == pytest.approx(figures["loss"])
+
+
+def test_the_latent_model_needs_a_feature_map():
+    with pytest.raises(InputError, match="needs an encoder that gives"):
+        build_learner(Recipe(tasks=(("lns",),)), encoder=lambda _: MlpEncoder(4 * 28 * 28, [8]))

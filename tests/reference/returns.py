@@ -1,0 +1,41 @@
+"""The losses of each kind of return, one sample at a time."""
+
+import math
+
+import torch
+
+
+def project(probabilities, shifts, scales, v_min, v_max):
+    """Algorithm 1 of Bellemare et al. 2017, for probabilities [B, atoms]."""
+    atoms = probabilities.shape[1]
+    gap, rows = (v_max - v_min) / (atoms - 1), []
+    for row, shift, scale in zip(
+        *(x.tolist() for x in (probabilities, shifts, scales)), strict=True
+    ):
+        mass = [0.0] * atoms
+        for j, probability in enumerate(row):
+            value = min(max(shift + scale * (v_min + j * gap), v_min), v_max)
+            place = min((value - v_min) / gap, atoms - 1)
+            lower, upper = math.floor(place), math.ceil(place)
+            if lower == upper:
+                mass[lower] += probability
+            else:
+                mass[lower] += probability * (upper - place)
+                mass[upper] += probability * (place - lower)
+        rows.append(mass)
+    return torch.tensor(rows)
+
+
+def huber(error, kappa=1.0):
+    return torch.where(error.abs() <= kappa, error**2 / 2, kappa * (error.abs() - kappa / 2))
+
+
+def quantile_loss(values, taus, goals, kappa):
+    """Dabney et al. 2018, equation 3, and its absolute errors: values and taus [B, N] -> [B]."""
+    loss = absolute = 0
+    for value, tau in zip(values.T, taus.T, strict=True):
+        error = goals - value[:, None]
+        size = huber(error, kappa) / kappa if kappa else error.abs()
+        loss = loss + ((tau[:, None] - (error < 0).float()).abs() * size).mean(dim=1)
+        absolute = absolute + error.abs().mean(dim=1)
+    return loss, absolute
