@@ -4,6 +4,7 @@ project(rainbowx_tests LANGUAGES CXX)
 enable_testing()
 
 add_subdirectory(../../cpp/core core)
+add_subdirectory(../../cpp/kernels kernels)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 foreach(source IN LISTS test_sources)
@@ -13,3 +14,4 @@ foreach(source IN LISTS test_sources)
   target_link_libraries(${name} PRIVATE rainbowx::core)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+target_link_libraries(kernels_test PRIVATE rainbowx_kernels)
