@@ -18,7 +18,8 @@ from rainbowx.envs.interface import ObservationSpec
 from rainbowx.errors import InputError
 from rainbowx.nets.network import Network
 from rainbowx.run.build import build_policy
-from rainbowx.run.folder import RunFolder, require_trust
+from rainbowx.run.folder import require_trust
+from rainbowx.run.snapshots import find_model
 from rainbowx.storage import read_arrays, write_arrays
 
 FORMAT, VERSION = "model", 1
@@ -51,11 +52,7 @@ class SavedModel:
 
 def read_model(path: str | os.PathLike[str]) -> SavedModel:
     """A model file, or the latest model of a run folder."""
-    path = Path(path).expanduser()
-    if path.is_dir():
-        path = RunFolder(path).model
-    if not path.is_file():
-        raise InputError(f"There is no model at {path}.")
+    path = find_model(Path(path))
     weights, details = read_arrays(path, FORMAT, VERSION)
     seen = details["observations"]
     seen |= {"frame_shape": tuple(seen["frame_shape"]), "dtype": np.dtype(seen["dtype"])}
