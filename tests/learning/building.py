@@ -15,6 +15,7 @@ from rainbowx.nets.encoders import ConvEncoder
 from rainbowx.nets.heads import HeadShape
 from rainbowx.nets.network import Network
 from rainbowx.run.graph_check import fill_with_noise
+from tests.reference.networks import mean_frame
 from tests.reference.rainbow import Rainbow
 
 TASKS = {
@@ -76,7 +77,10 @@ def build_learner(r, replay=None, encoder=None, weights_seed=0, input_scale=1 / 
         kind.cosines,
         r.members,
         input_scale,
+        r.centered,
     )
+    if r.centered:
+        network.input.set_center(mean_frame(r))
     tasks = [{name: TASKS[name](network) for name in own} for own in r.tasks]
     defaults = {
         "batch_size": r.batch_size,

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ RAINBOWS = {
     "no n-step": Recipe(n_step=1),
     "no distribution": Recipe(returns="scalar", priority="error"),
     "no noise": Recipe(noisy=False),
-    "shared hidden layer, clipped": Recipe(dueling="shared", layer_norm=True, clip=0.1),
+    "fast, clipped": Recipe(dueling="shared", layer_norm=True, centered=True, clip=0.1),
     "ensemble, clipped": Recipe(members=2, coupling="shared", tasks=(("id",), ("cr",)), clip=0.1),
 }
 KINDS = {
@@ -110,14 +111,39 @@ def test_twenty_updates(name):
     check_from_some_start(check_twenty_updates, RAINBOWS[name])
 
 
-def check_one_update(recipe, weights_seed):
+@pytest.mark.parametrize(
+    ("ours", "change"),
+    [
+        (Recipe(), {"bootstrap": "greedy"}),
+        (KINDS["huber"], {"bootstrap": "greedy"}),
+        (OBJECTIVES["huber - munchausen"], {"bonus_from": "online"}),
+        (OBJECTIVES["huber - munchausen"], {"bonus_floor": -1}),
+        (Recipe(members=2, coupling="shared", noisy=False), {"coupling": "own"}),
+    ],
+)
+def test_the_comparison_tells_near_relatives_apart(ours, change):
+    with pytest.raises(AssertionError):
+        check_from_some_start(partial(check_one_update, change=change), ours)
+
+
+@torch.no_grad()
+def scramble(objective):
+    """New networks give all states one best action, which would hide who chose it."""
+    for name, parameter in objective.named_parameters():
+        if name.endswith(".weight") and "norms" not in name:
+            inputs = parameter[0].numel() if parameter.dim() == 4 else parameter.shape[-1]
+            parameter.normal_(std=(2 / inputs) ** 0.5)
+
+
+def check_one_update(recipe, weights_seed, change=None):
     learner = build_learner(recipe, weights_seed=weights_seed)
-    # These part the online network from its target, and make the priorities uneven.
-    for _ in range(2):
-        learner.update(3e-3)
+    scramble(learner.objective)
+    # This makes the priorities, and so the importance weights, uneven.
+    learner.update(1e-3)
     batches = draw_batches(learner.replay.copy(), recipe.batch_size, beta=0.7)
     learner.update(0.0, beta=0.7)
-    reference, online = reference_of(learner, recipe), learner.objective.online
+    reference = reference_of(learner, replace(recipe, **change or {}))
+    online = learner.objective.online
 
     loss, errors, _ = learner.objective(learner.batch, torch.Generator().manual_seed(1))
     expected, expected_errors = reference.loss(batches, torch.Generator().manual_seed(1))

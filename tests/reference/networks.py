@@ -37,6 +37,11 @@ def set_noise(module, normals):
         layer.noise_out, scaled = scaled[: layer.out_features], scaled[layer.out_features :]
 
 
+def mean_frame(recipe):
+    """Any uneven picture will do."""
+    return torch.arange(recipe.side**2).reshape(recipe.side, -1) % 101 * float(recipe.centered)
+
+
 def dense(recipe, inputs, outputs):
     return (NoisyLinear if recipe.noisy else nn.Linear)(inputs, outputs)
 
@@ -70,7 +75,7 @@ class QNetwork(nn.Module):
         for width, kernel, stride in recipe.convolutions:
             layers += [nn.Conv2d(channels, width, kernel, stride), nn.ReLU()]
             channels = width
-        self.torso = nn.Sequential(*layers)
+        self.torso, self.mean_frame = nn.Sequential(*layers), mean_frame(recipe)
         blank = torch.zeros(1, recipe.history, recipe.side, recipe.side)
         self.channels, self.features = channels, self.torso(blank).numel()
         streams = range(2 if recipe.dueling == "separate" else 1)
@@ -83,7 +88,7 @@ class QNetwork(nn.Module):
             self.embedding = nn.Linear(recipe.cosines, self.features)
 
     def encode(self, obs):
-        return self.torso(obs.float() / 255)
+        return self.torso((obs.float() - self.mean_frame) / 255)
 
     def activations(self, x):
         pairs = zip(self.hidden, self.norms, strict=True)

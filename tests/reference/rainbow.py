@@ -27,6 +27,7 @@ class Recipe:
     dueling: str = "separate"
     noisy: bool = True
     sigma: float = 0.5
+    centered: bool = False
     layer_norm: bool = False
     returns: str = "categorical"
     priority: str = "loss"
