@@ -1,6 +1,8 @@
 """The options that several commands share."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from rainbowx.errors import InputError
@@ -16,7 +18,7 @@ _FLAG_KEYS = {
 }
 
 
-def add_config_options(parser: ArgumentParser) -> None:
+def add_config_options(parser: ArgumentParser, default_threads: str = "by the CPU budget") -> None:
     """All that shapes a config, but for the environment and the seed."""
     parser.add_argument(
         "--preset",
@@ -30,7 +32,7 @@ def add_config_options(parser: ArgumentParser) -> None:
     parser.add_argument("--steps", metavar="N", help="the budget in agent steps: 1e6, 100k ...")
     parser.add_argument("--envs", metavar="N", help="environments that step side by side")
     parser.add_argument(
-        "--threads", metavar="N", help="torch's threads (default: by the CPU budget)"
+        "--threads", metavar="N", help=f"torch's threads (default: {default_threads})"
     )
     parser.add_argument("--device", help="auto (the default), cpu, cuda or cuda:i")
 
@@ -52,6 +54,20 @@ def add_trust_option(parser: ArgumentParser) -> None:
         action="store_true",
         help="import the environment, encoder or other code that the run or model names",
     )
+
+
+def count(least: int) -> Callable[[str], int]:
+    """The type of an option that takes a whole number, written as in a setting."""
+
+    def parse(text: str) -> int:
+        from rainbowx.config.fields import parse_count
+
+        with suppress(ValueError):
+            if (number := parse_count(text)) == int(number) and least <= number <= 10**15:
+                return int(number)
+        raise ArgumentTypeError(f"'{text}' is not a whole number of at least {least}")
+
+    return parse
 
 
 def parse_setting(assignment: str) -> tuple[str, Any]:

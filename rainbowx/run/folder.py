@@ -81,6 +81,15 @@ class RunFolder:
             if part.exists() and not self.config.exists():
                 raise InputError(f"{part} exists, but is not of a run that can be continued.")
 
+    def is_in_use(self) -> bool:
+        """Whether a process holds the folder's lock now."""
+        try:
+            with (self.path / ".lock").open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     @contextmanager
     def locked(self, new: bool = False) -> Iterator[None]:
         """Make the folder, and keep other processes out of it. The lock dies with this process."""

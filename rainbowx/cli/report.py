@@ -1,0 +1,46 @@
+"""Tabulate the final scores of runs, over games and seeds.
+
+Runs are pooled only if they are finished and differ in nothing but game and seed.
+"""
+
+import logging
+from argparse import ArgumentParser, Namespace
+
+from rainbowx.cli.output import FIGURE_SUFFIXES, output_path
+from rainbowx.extras import require_extra
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="DIR", help="runs, or folders that hold runs")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    parser.add_argument("--csv", metavar="FILE", help="also write the table as CSV")
+    parser.add_argument("--figure", metavar="FILE", help="also draw it, as .png, .pdf or .svg")
+
+
+def run(args: Namespace) -> None:
+    if args.figure:
+        require_extra("plot", "--figure")
+
+    from rainbowx.run.comparison import find_runs
+
+    runs = find_runs(args.paths)
+    csv = args.csv and output_path(args.csv, [".csv"], "--csv")
+    figure = args.figure and output_path(args.figure, FIGURE_SUFFIXES, "--figure")
+
+    from rainbowx.report import scores
+    from rainbowx.run.results import collect_results
+    from rainbowx.storage import write_atomically
+
+    methods, notes = collect_results(runs)
+    if csv:
+        write_atomically(csv, scores.as_csv(methods).encode())
+    if figure:
+        from rainbowx.report.score_figure import draw_scores
+
+        draw_scores(methods, figure)
+    if args.json:
+        print(scores.as_json(methods, notes))
+        for note in notes:
+            logging.getLogger("rainbowx").warning("%s", note)
+    else:
+        print(scores.as_table(methods), *(f"Note: {note}" for note in notes), sep="\n")
