@@ -113,7 +113,17 @@ def _plan(args: Namespace) -> list["Job"]:
     )
     for job in jobs:
         job.check()
+    if args.scheduler is None and any(_is_observed(job) for job in jobs):
+        from rainbowx.run.observers import require_extras  # It imports torch.
+
+        for job in jobs:
+            require_extras(job.config)
     return jobs
+
+
+def _is_observed(job: "Job") -> bool:
+    log = job.config.log
+    return bool(log.tensorboard or log.wandb or log.live or job.config.evaluation.video)
 
 
 def _varied(assignments: list[str], fixed: set[str]) -> dict[str, list[str]]:

@@ -1,0 +1,107 @@
+import json
+import shutil
+from collections import namedtuple
+
+import pytest
+
+from rainbowx import load_config
+from rainbowx.run.folder import RunFolder
+from rainbowx.run.sweep import attempt, capacity
+from rainbowx.run.sweep.plan import plan_sweep
+
+SMOKE = ("sweep", "--env", "CartPole-v1", "--preset", "smoke")
+
+
+def names(cli, tmp_path, *options):
+    code, out, err = cli("sweep", *options, "--out", tmp_path / "out", "--dry-run")
+    assert code == 0, err
+    return out.splitlines()
+
+
+def test_names_are_readable_and_safe(cli, tmp_path):
+    options = ("--games", "Pong", "--seeds", 3, "--vary", "preset=der,dqn", "replay.n_step=1")
+    assert names(cli, tmp_path, *options) == [
+        "pong-der-replay.n_step=1-seed3",
+        "pong-dqn-replay.n_step=1-seed3",
+    ]
+    odd = names(cli, tmp_path, *SMOKE[1:], "--vary", "initial.model=../a b,../a/b")
+    assert len(set(odd)) == 2 and not any(set(name) & set("/ ") for name in odd)
+    layers = "network.encoder.layers=[8,8],[16]"
+    assert len(names(cli, tmp_path, *SMOKE[1:], "--vary", layers)) == 2
+    assert len(names(cli, tmp_path, "--games", "atari5", "qbert", "--seeds", 0, 1)) == 10
+
+
+def test_shared_overlays_lie_over_a_varied_agent(tmp_path):
+    (job,) = plan_sweep(tmp_path, [("env.game", "pong")], [], {"preset": ["der"]}, ["smoke"], [])
+    assert job.config == load_config("der", "smoke", overrides={"env.game": "pong", "threads": 1})
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--games", "pnog"], "pong"),
+        (["--vary", "replay.n_step=3,0"], "With replay.n_step=0"),
+        (["--vary", "preset=der,nope"], "no preset"),
+        (["--vary", "learning.gamma=0.9,9e-1"], "the same run"),
+        (["--vary", "seed=1,2"], "--seeds"),
+        (["--vary", "steps"], "key=a,b"),
+        (["--vary", "steps=300,400", "--steps", 500], "also given"),
+        (["--device", "cuda:63"], "no device"),
+        (["--jobs", 0], "at least 1"),
+    ],
+)
+def test_bad_input_starts_nothing(cli, tmp_path, options, cause):
+    code, _, err = cli(*SMOKE, *options, "--out", tmp_path / "out")
+    assert code == 2 and cause in err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_small_disk_is_refused(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(10**9))
+    code, _, err = cli("sweep", "--games", "atari5", "--jobs", 1, "--out", tmp_path / "out")
+    assert code == 2 and "room for 1.0 GB" in err and "--drop-replay" in err
+
+
+@pytest.mark.parametrize(
+    ("cores", "memory_gb", "gpus", "expected"),
+    [(8, 999, 0, 8), (8, 5, 0, 3), (64, 999, 2, 8), (1, 0, 0, 1)],
+)
+def test_runs_are_packed(tmp_path, monkeypatch, cores, memory_gb, gpus, expected):
+    monkeypatch.setattr(capacity, "cpu_budget", lambda: cores)
+    monkeypatch.setattr(capacity, "free_memory_bytes", lambda: memory_gb * 10**9)
+    monkeypatch.setattr(capacity, "gpu_memories", lambda: (80 << 30,) * gpus)
+    jobs = plan_sweep(tmp_path, [("env.game", "pong")], range(20), {}, ["der"], [])
+    assert capacity.runs_that_fit(jobs) == expected
+
+
+def test_runs_go_to_the_least_busy_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(capacity, "gpu_memories", lambda: (80 << 30,) * 2)
+    (job,) = plan_sweep(tmp_path, [("env.game", "pong")], [], {}, [], [])
+    with attempt._placed(job, 2) as first:
+        for _ in range(2):
+            with attempt._placed(job, 2) as second:
+                assert (first[1], second[1]) == ("cuda:0", "cuda:1")
+
+
+def test_failures_are_listed_and_bad_input_is_not_retried(cli, tmp_path):
+    options = ("--env", "tests.envs.toys:Counter", "--preset", "smoke", "--retries", 1)
+    breaks = ("--set", "env.kwargs.trouble=exit", "--out", tmp_path / "a")
+    code, out, err = cli("sweep", *options, *breaks)
+    assert code == 1 and out.count("tried again") == 1 and "1 of 1 runs failed" in err
+    missing = ("--set", f"initial.model={tmp_path}/none", "--out", tmp_path / "b")
+    code, out, err = cli("sweep", *options, *missing)
+    assert code == 1 and "tried again" not in out and "no model" in err
+    assert cli("sweep", *options, "--out", tmp_path / "b", "--dry-run")[0] == 0
+
+
+def test_finished_runs_are_skipped_even_without_their_replay(cli, tmp_path):
+    command = (*SMOKE, "--vary", "preset=dqn,double", "--out", tmp_path, "--drop-replay")
+    assert cli(*command)[0] == 0
+    run = RunFolder(tmp_path / "CartPole-v1-dqn-seed0")
+    written = run.model.stat().st_mtime_ns
+    assert not run.checkpoints.exists()
+    assert cli(*command)[:2] == (0, f"All 2 runs in {tmp_path} are finished.\n")
+    assert "dropped" in cli(*command, "--steps", 512)[2]
+    assert "different config" in cli(*command, "--set", "replay.n_step=7")[2]
+    assert run.model.stat().st_mtime_ns == written
+    assert set(json.loads(cli("report", tmp_path, "--json")[1])["iqm"]) == {"dqn", "double"}
