@@ -88,15 +88,12 @@ def _evaluate(args: Namespace) -> dict[str, Any]:
 def _model_path(args: Namespace) -> Path:
     """Also refuses what a run's config shows to be wrong, which spares the wait for torch."""
     from rainbowx.run.folder import RunFolder, require_trust
+    from rainbowx.run.snapshots import find_model
 
     folder = RunFolder(args.path)
-    path = folder.path
-    if path.is_dir():
-        path = folder.best if args.best else folder.model
-    elif args.best and path.exists():
-        raise InputError(f"--best picks a model of a run folder, but {path} is a file.")
-    if not path.is_file():
-        raise InputError(f"There is no model at {path}.")
+    if args.best and folder.path.is_file():
+        raise InputError(f"--best picks a model of a run folder, but {folder.path} is a file.")
+    path = find_model(folder.best if args.best else folder.path)
     if folder.config.is_file():
         config = folder.read_config()
         require_trust(config.named_code(), folder.config, args.trust_code)
