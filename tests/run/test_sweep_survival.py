@@ -25,7 +25,7 @@ class Braked(CartPoleEnv):
 
     def step(self, action):
         if Path(os.environ.get("BRAKE", "")).is_file():
-            time.sleep(0.02)
+            time.sleep(0.06)
         return super().step(action)
 
 
