@@ -68,8 +68,9 @@ def plan_sweep(
         choice = dict(zip(varied, values, strict=True))
         variants.append((_configure(choice, presets, [*overrides, *task]), choice))
     jobs: dict[str, Job] = {}
-    for seed, (config, choice) in product(seeds or [None], variants):
-        config = config if seed is None else amend(config, [("seed", seed)])
+    seedings = [[("seed", seed)] for seed in seeds] or [[]]
+    for seeding, (variant, choice) in product(seedings, variants):
+        config = amend(variant, seeding)
         job = _job(out, config, choice)
         # Some file systems ignore case.
         for key in (config.model_dump_json(), job.name.lower()):
