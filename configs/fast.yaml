@@ -1,24 +1,25 @@
 # The default: all six parts of Rainbow, retuned for wall-clock time.
-# The recipe is this project's own. The protocol is the Rainbow paper's.
+# The recipe is this project's own, tuned on Pong. The protocol is the Rainbow paper's.
 extends: rainbow
 steps: 1M
 env: {count: 16}
 network:
-  encoder: {kind: conv, layers: [[16, 4, 4], [32, 3, 3]]}
+  # Convolutions are cheap on frames that repeat, so they go deep and leave the dense layer small.
+  encoder: {kind: conv, layers: [[16, 8, 4], [32, 4, 2], [48, 3, 2]]}
   hidden: 256
   dueling: shared
   layer_norm: true
   output_gain: 0.1
   # With the background subtracted, what moves stands out from the first update.
   centered: true
-  input_scale: 0.015625
+  input_scale: 0.0625
 returns: {priority: kl}
-replay: {capacity: 200k, n_step: 5, beta: 0.5}
-learning: {batch_size: 64, warmup_steps: 5000, steps_per_update: 16}
-optimizer: {learning_rate: 5e-4, eps: 1e-5}
-target: {period: 250, unit: updates}
+replay: {capacity: 200k, n_step: 8, beta: 0.5}
+learning: {gamma: 0.98, batch_size: 64, warmup_steps: 5000, steps_per_update: 16}
+optimizer: {learning_rate: {start: 1e-3, end: 2.5e-4, span: 150k}, eps: 1e-5}
+target: {period: 40, unit: updates}
 exploration:
   kind: epsilon
   random_warmup: true
-  epsilon: {start: 1, end: 0.005, span: 40k, after_warmup: false}
+  epsilon: {start: 1, end: 0.002, span: 30k, after_warmup: false}
 evaluation: {period: 250k, max_share: 0.1}
