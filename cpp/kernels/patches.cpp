@@ -60,7 +60,7 @@ RAINBOWX_INLINE inline void copy_cell(const Images images, Index any_side, const
 // Marks the pixel columns in which a row of cells differs from that of the image before.
 RAINBOWX_INLINE inline void find_changes(const Images images, Index side, const std::uint8_t* top,
                                          std::uint8_t* changes) {
-  using Bytes = std::uint8_t __attribute__((vector_size(16), aligned(1)));
+  typedef std::uint8_t Bytes __attribute__((vector_size(16), aligned(1)));
   constexpr Index kStep = sizeof(Bytes);
   if (images.width < kStep) return void(std::fill_n(changes, images.width, 1));
   const Index image_size = images.channels * images.height * images.width;

@@ -17,7 +17,8 @@ inline constexpr Index kLanes = 8;
 constexpr Index ceil_div(Index value, Index step) { return (value + step - 1) / step; }
 constexpr Index round_up(Index value, Index step) { return ceil_div(value, step) * step; }
 
-using UnalignedVec = float __attribute__((vector_size(32), aligned(4)));
+// Clang lowers the alignment only of a typedef.
+typedef float UnalignedVec __attribute__((vector_size(32), aligned(4)));
 RAINBOWX_INLINE inline Vec load(const float* from) {
   return *reinterpret_cast<const UnalignedVec*>(from);
 }

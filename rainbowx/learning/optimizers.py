@@ -22,6 +22,8 @@ class Optimizer:
         self.parameters = list(parameters)
         self.first = [torch.zeros_like(parameter) for parameter in parameters]
         self.second = [torch.zeros_like(parameter) for parameter in parameters]
+        if any(p.stride() != m.stride() for p, m in zip(parameters, self.first, strict=True)):
+            raise ValueError("A parameter is a view with gaps in memory. Make it contiguous.")
         self.count = torch.zeros((), device=parameters[0].device)
 
     def state(self) -> dict[str, Tensor]:

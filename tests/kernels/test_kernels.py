@@ -105,6 +105,56 @@ def test_adam(clip):
     assert_agree(ours, portable)
 
 
+def test_moments_of_a_dead_unit_never_become_denormal():
+    optimizer = Adam(betas=(0.5, 0.5))
+    optimizer.attach([torch.zeros(20)])
+    for step in range(150):
+        optimizer.step([torch.full((20,), float(step == 0))], torch.tensor(0.1))
+        for moment in optimizer.first[0][0], optimizer.second[0][0]:
+            assert moment == 0 or moment >= torch.finfo().tiny
+
+
+def test_a_parameter_with_gaps_is_refused():
+    with pytest.raises(ValueError, match="gaps"):
+        Adam().attach([torch.zeros(4, 6)[:, :3]])
+
+
+def test_nan_is_not_skipped_as_a_zero():
+    x = torch.zeros(1, 2, 9)
+    x[0, 1, 4] = torch.nan
+    assert Linear(1, 9, 3).bind(None)(x).isnan()[0].tolist() == [[False] * 3, [True] * 3]
+
+
+def test_a_weight_changed_before_the_backward_pass_is_an_error():
+    layer = Linear(1, 4, 3)
+    y = layer.bind(None)(torch.ones(1, 2, 4))
+    with torch.no_grad():
+        layer.weight.add_(1)
+    with pytest.raises(RuntimeError, match="inplace"):
+        y.sum().backward()
+
+
+def test_a_pass_repeats_bit_for_bit_on_several_threads():
+    torch.set_num_threads(3)
+    encoder, layer = ConvEncoder((4, 52, 52)), Linear(1, 576, 200, 0.5)
+    raw, noise = torch.randint(256, (16, 4, 52, 52)).byte(), torch.randn(1, 1, 776)
+
+    def gradients():
+        y = layer.bind(noise)(encoder(Inputs(raw, None, 1 / 255)).reshape(1, 16, -1))
+        return torch.autograd.grad(y.square().sum(), [*encoder.parameters(), *layer.parameters()])
+
+    assert all(map(torch.equal, gradients(), gradients()))
+
+
+def test_autocast_and_the_switch_leave_the_work_to_pytorch():
+    encoder, inputs = ConvEncoder((4, 36, 36)), Inputs(torch.ones(2, 4, 36, 36).byte(), None, 1.0)
+    assert encoder(inputs).grad_fn.name() == "_ConvolveBackward"
+    with kernels.use(False):
+        assert encoder(inputs).grad_fn.name() != "_ConvolveBackward"
+    with torch.autocast("cpu"):
+        assert encoder(inputs).dtype == torch.bfloat16
+
+
 def floats(*shape):
     return np.ones(shape, np.float32)
 
