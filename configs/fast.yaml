@@ -13,7 +13,8 @@ network:
   # With the background subtracted, what moves stands out from the first update.
   centered: true
   input_scale: 0.0625
-returns: {priority: kl}
+# Atoms 0.2 apart: at 0.4, Pong stalls. The support leans up, as most games give few penalties.
+returns: {v_min: -3, v_max: 7, priority: kl}
 replay: {capacity: 200k, n_step: 8, beta: 0.5}
 learning: {gamma: 0.98, batch_size: 64, warmup_steps: 5000, steps_per_update: 16}
 optimizer: {learning_rate: {start: 1e-3, end: 2.5e-4, span: 150k}, eps: 1e-5}

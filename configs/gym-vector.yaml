@@ -1,13 +1,20 @@
 # The default for Gymnasium environments that give vectors. The recipe is this project's own.
-# Returns are scalar because nothing is known of the rewards' scale.
+# Nothing is known of the scale of rewards or observations, so returns are scalar and inputs ranged.
 extends: rainbow
 steps: 100k
-env: {count: 8}
-network: {encoder: {kind: mlp, layers: [128]}, hidden: 128, dueling: shared, noisy: false}
-returns: {kind: scalar, loss: squared}
+env: {count: 16}
+network:
+  encoder: {kind: mlp, layers: [128]}
+  hidden: 128
+  dueling: none
+  noisy: false
+  layer_norm: true
+  centered: true
+  ranged: true
+returns: {kind: scalar, loss: huber}
 replay: {capacity: 100k, n_step: 5, alpha: 0, beta: 0.5}
-learning: {batch_size: 128, warmup_steps: 1000, steps_per_update: 8}
-optimizer: {learning_rate: 1e-3, eps: 1e-5}
-target: {period: 100, unit: updates}
+learning: {batch_size: 128, warmup_steps: 2000, steps_per_update: 16}
+optimizer: {learning_rate: {start: 2e-3, end: 3e-4, span: 100k}, eps: 1e-5}
+target: {period: 20, unit: updates}
 exploration: {kind: epsilon, epsilon: {start: 1, end: 0.02, span: 15k}}
 evaluation: {period: 5000, episodes: 20, epsilon: 0}

@@ -14,6 +14,7 @@ network:
   output_gain: 1
   input_scale: null
   centered: false
+  ranged: false
 returns: {kind: categorical, atoms: 51, v_min: -10, v_max: 10, priority: loss}
 bootstrap: double
 replay: {capacity: 1M, n_step: 3, alpha: 0.5, beta: {start: 0.4, end: 1}, priority_offset: 0}

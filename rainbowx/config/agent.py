@@ -85,6 +85,8 @@ class Network(Section):
     """Multiplies observations; none is 1/255 for images of bytes and 1 otherwise."""
     centered: bool = False
     """First subtract the mean frame of the warm-up, which is saved with the model."""
+    ranged: bool = False
+    """Also stretch each number of an observation, so that its range in the warm-up becomes 2."""
 
     @field_validator("dueling", mode="before")
     @classmethod

@@ -141,8 +141,6 @@ def _adapt(agent: Settings, spec: ObservationSpec) -> Settings:
             network["encoder"] = {"kind": "conv", "layers": [[16, min(3, *sides), 1]]}
         if spec.dtype != "uint8":
             network["input_scale"] = None
-    else:
-        network |= {"input_scale": None, "centered": False}
-        if convolves:
-            network["encoder"] = {"kind": "mlp"}
+    elif convolves:
+        network |= {"encoder": {"kind": "mlp"}, "input_scale": None, "centered": False}
     return {**agent, "env": env, "network": network}

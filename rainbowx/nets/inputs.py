@@ -38,9 +38,15 @@ class InputLayer(nn.Module):
     """Folds a stack's frames into channels (or one vector), then centres and scales it."""
 
     center: Tensor | None
+    gain: Tensor | None
 
     def __init__(
-        self, history: int, frame_shape: tuple[int, ...], scale: float, centered: bool
+        self,
+        history: int,
+        frame_shape: tuple[int, ...],
+        scale: float,
+        centered: bool,
+        ranged: bool = False,
     ) -> None:
         super().__init__()
         self.stack_shape = (history, *frame_shape)
@@ -50,12 +56,20 @@ class InputLayer(nn.Module):
             self.shape = (history * frame_shape[0], *frame_shape[1:])
         self.scale = scale
         self.register_buffer("center", torch.zeros(self.shape) if centered else None)
+        self.register_buffer("gain", torch.ones(self.shape) if ranged else None)
 
     def forward(self, obs: Tensor) -> Inputs:
         """obs: [B, history, *frame_shape]."""
-        return Inputs(obs.reshape(-1, *self.shape), self.center, self.scale)
+        inputs = Inputs(obs.reshape(-1, *self.shape), self.center, self.scale)
+        return inputs if self.gain is None else Inputs(inputs.values * self.gain, None, 1)
 
     def set_center(self, mean_frame: Tensor) -> None:
         """Subtract `mean_frame` [*frame_shape] from every frame from now on."""
         assert self.center is not None
         self.center.copy_(mean_frame.expand(self.stack_shape).reshape(self.shape))
+
+    def set_range(self, width: Tensor) -> None:
+        """Stretch each number to a range of 2 from its `width` [*frame_shape], unless that is 0."""
+        assert self.gain is not None
+        gain = torch.where(width > 0, 2 / width, 1)
+        self.gain.copy_(gain.expand(self.stack_shape).reshape(self.shape))

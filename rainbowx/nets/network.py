@@ -17,7 +17,8 @@ class Network(nn.Module):
     """M independent Q-networks that share nothing but their input layer. Usually M is 1.
 
     `outputs` and `cosines` are those of the kind of return: see `rainbowx.learning.returns`.
-    Observations become ``(obs - center) * input_scale``, with a centre only if `centered`.
+    Observations become ``(obs - center) * input_scale``, with a centre only if `centered`, and
+    then a gain for each number if `ranged`. Both are set through `input`.
     """
 
     def __init__(
@@ -31,10 +32,13 @@ class Network(nn.Module):
         members: int = 1,
         input_scale: float = 1 / 255,
         centered: bool = False,
+        ranged: bool = False,
     ) -> None:
         super().__init__()
         self.actions, self.members, self.head_shape = actions, members, head
-        self.input = InputLayer(stack_shape[0], tuple(stack_shape[1:]), input_scale, centered)
+        self.input = InputLayer(
+            stack_shape[0], tuple(stack_shape[1:]), input_scale, centered, ranged
+        )
         modules = [encoder(self.input.shape) for _ in range(members)]
         self.encoders = nn.ModuleList(
             module if isinstance(module, Encoder) else Encoder(module) for module in modules

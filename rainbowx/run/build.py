@@ -74,6 +74,7 @@ def build_policy(config: Config, spec: ObservationSpec) -> Policy:
         config.ensemble.members,
         settings.input_scale or (1 / 255 if bytes_image else 1),
         settings.centered,
+        settings.ranged,
     )
     return Policy(network, kind)
 

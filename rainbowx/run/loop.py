@@ -21,7 +21,7 @@ from rainbowx.run.initial import initial_replay
 from rainbowx.run.models import finite_arrays, read_model
 from rainbowx.run.seeds import Stream, derive
 
-CENTER_BATCHES, CENTER_BATCH_SIZE = 16, 128
+INPUT_BATCHES, INPUT_BATCH_SIZE = 16, 128
 OnUpdate = Callable[[dict[str, float] | None], None]
 
 logger = logging.getLogger("rainbowx")
@@ -156,13 +156,21 @@ class Loop:
         config = self.config
         if config.target.kind != "none" and config.target.unit == "steps":
             self.progress.target_periods = self.progress.warmup_steps // config.target.period
-        if config.network.centered and not config.initial.model:
-            batches = (self.replay.sample(CENTER_BATCH_SIZE) for _ in range(CENTER_BATCHES))
-            mean = np.mean([batch.obs[:, -1].mean(0, dtype=float) for batch in batches], 0)
-            # A whole-numbered centre leaves a still background at exactly zero.
-            mean = mean.round() if self.spec.dtype == np.uint8 else mean
-            self.policy.network.input.set_center(torch.from_numpy(mean))
+        if (config.network.centered or config.network.ranged) and not config.initial.model:
+            self._fit_input()
             self.learner.update_target()
+
+    def _fit_input(self) -> None:
+        layer = self.policy.network.input
+        batches = (self.replay.sample(INPUT_BATCH_SIZE).obs[:, -1] for _ in range(INPUT_BATCHES))
+        summaries = [(own.mean(0, dtype=float), own.min(0), own.max(0)) for own in batches]
+        means, lows, highs = torch.from_numpy(np.array(summaries, float)).unbind(1)
+        if layer.center is not None:
+            # A whole-numbered centre leaves a still background at exactly zero.
+            whole = self.spec.image and self.spec.dtype == np.uint8
+            layer.set_center(means.mean(0).round() if whole else means.mean(0))
+        if layer.gain is not None:
+            layer.set_range(highs.amax(0) - lows.amin(0))
 
     def _generators(self) -> dict[str, torch.Generator]:
         device = self.learner.backend.device
