@@ -3,8 +3,10 @@
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -13,12 +15,30 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 
 
+# Added to a command, so that it takes seconds.
+SHORTENED = {
+    "train": "--preset smoke",
+    "eval": "--max-steps 20",
+    "play": "--max-steps 10",
+    "sweep": "--dry-run",
+}
+
+
+def provide_inputs(arguments, run):
+    """Puts a finished run, or its model, wherever the command expects to find one."""
+    for name in takewhile(lambda argument: not argument.startswith("--"), arguments):
+        if name.startswith(("runs/", "sweeps/")) and not (path := Path(name)).exists():
+            shutil.copytree(run, Path(*path.parts[:2]), dirs_exist_ok=True)
+            if not path.exists():
+                shutil.copy(run / "model.safetensors", path)
+
+
 def blocks(page):
     return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
-def test_the_examples_run(page, cli, tmp_path, monkeypatch):
+def test_the_examples_run(page, cli, pong_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     names = {"__name__": "example"}
@@ -29,6 +49,9 @@ def test_the_examples_run(page, cli, tmp_path, monkeypatch):
         for line in text.replace("\\\n", " ").splitlines():
             program, *arguments = shlex.split(line, comments=True)
             assert program == "rainbowx", f"{line} cannot be run: mark its block as text"
+            provide_inputs(arguments, pong_run)
+            if arguments[0] != "train" or "--steps" not in arguments:
+                arguments += SHORTENED.get(arguments[0], "").split()
             code, _, err = cli(*arguments)
             assert code == 0, f"{line}\n{err}"
 

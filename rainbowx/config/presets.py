@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,10 @@ class Layer:
 
 @cache
 def shipped_presets() -> dict[str, Path]:
-    paths = (Path(str(file)) for file in (files("rainbowx") / "configs").iterdir())
+    # CMake puts them beside the extension, which in an editable install is not beside this file.
+    extension = find_spec("rainbowx._core")
+    assert extension is not None and extension.origin is not None
+    paths = Path(extension.origin).with_name("configs").glob("*.yaml")
     return {path.stem: path for path in sorted(paths, key=lambda path: path.stem)}
 
 

@@ -1,6 +1,7 @@
 """``metrics.jsonl``: one JSON object a line."""
 
 import json
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -10,20 +11,22 @@ from rainbowx.storage import DamagedFileError, writing
 
 Row = dict[str, Any]
 
+logger = logging.getLogger("rainbowx")
+
 
 class MetricsWriter:
     """Appends rows after the first `keep` rows of the file, dropping any later ones."""
 
     def __init__(self, path: Path, keep: int = 0) -> None:
-        self._path, self.rows = path, keep
+        self._path, self.rows, size = path, 0, 0
         with writing(path):
             self._file = path.open("ab+")
             self._file.seek(0)
-            for _ in range(keep):
-                if not self._file.readline().endswith(b"\n"):
-                    self._file.close()
-                    raise DamagedFileError(path, f"it should have at least {keep:,} rows")
-            self._file.truncate(self._file.tell())
+            while self.rows < keep and (line := self._file.readline()).endswith(b"\n"):
+                self.rows, size = self.rows + 1, size + len(line)
+            self._file.truncate(size)
+        if self.rows < keep:
+            logger.warning("%s has lost %d of its %d rows.", path, keep - self.rows, keep)
 
     def write(self, row: Row) -> None:
         with writing(self._path):

@@ -190,6 +190,15 @@ def test_a_run_never_silently_starts_again(damage, tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("damage", [cut, Path.unlink])
+def test_lost_metrics_are_named_and_do_not_bar_the_run(damage, cartpole_run, tmp_path, caplog):
+    train_until(150, configure(**CARTPOLE), tmp_path)
+    damage(tmp_path / "metrics.jsonl")
+    train(configure(**CARTPOLE), tmp_path)
+    assert "metrics.jsonl has lost" in caplog.text
+    assert same_weights(tmp_path, cartpole_run) and rows(tmp_path)[-1] == rows(cartpole_run)[-1]
+
+
 def test_every_damaged_byte_of_a_models_header_is_noticed(cartpole_run, tmp_path):
     whole, path = (cartpole_run / "model.safetensors").read_bytes(), tmp_path / "model.safetensors"
     header = 8 + int.from_bytes(whole[:8], "little")
