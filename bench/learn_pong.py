@@ -2,7 +2,7 @@
 
 python bench/learn_pong.py --out results/pong [--seeds 0 1 2] [-- more options for train]
 
-The clock starts before the command does. Each run is stopped once it gets there, and can be resumed.
+The clock starts before the command does. A run is stopped once it gets there, and can be resumed.
 """
 
 import argparse

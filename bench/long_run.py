@@ -41,7 +41,7 @@ def time_checkpoint(game: str, folder: str) -> bool:
 
 
 def watch_memory(game: str, folder: str) -> bool:
-    """The default preset, with an evaluation and a checkpoint each time that its replay turns over."""
+    """The default preset, with an evaluation and a checkpoint at each turn of its replay."""
     resident = []
 
     class Watch(rx.Callback):

@@ -97,9 +97,14 @@ def test_schedules_follow_their_clocks(tmp_path):
         "exploration.epsilon": {"start": 1, "end": 0, "span": 256},
         "replay.beta": {"start": 0.5, "end": 1},
         "optimizer.learning_rate": {
-            "kind": "geometric", "start": 1e-2, "end": 2e-4, "factor": 0.1, "span": 8, "unit": "updates",
+            "kind": "geometric",
+            "start": 1e-2,
+            "end": 2e-4,
+            "factor": 0.1,
+            "span": 8,
+            "unit": "updates",
         },
-    }  # fmt: skip
+    }
     train(configure(**CARTPOLE, **settings), tmp_path)
     logged = [(r["epsilon"], r["beta"], r["learning_rate"]) for r in rows(tmp_path, "train")]
     expected = [(1, 0.5, 1e-2), (1, 0.5, 1e-2), (0.75, 0.75, 1e-3), (0.5, 1, 2e-4)]
