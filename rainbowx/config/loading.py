@@ -42,7 +42,7 @@ def resolve(
     stack += [({key: value}, False) for key, value in overrides]
     stack = [(_normalise(settings), is_agent) for settings, is_agent in stack]
 
-    env = reduce(_merge, (settings for settings, _ in stack), {}).get("env")
+    env = _flatten(stack).get("env")
     spec = _observe(env) if isinstance(env, dict) and "id" in env else None
     if not any(is_agent for _, is_agent in stack):
         default = DEFAULT_PRESET if spec is None else "gym-image" if spec.image else "gym-vector"
@@ -51,7 +51,7 @@ def resolve(
     if spec is not None:
         stack = [(_adapt(s, spec) if is_agent else s, is_agent) for s, is_agent in stack]
 
-    config = validate(reduce(_merge, (settings for settings, _ in stack), {}))
+    config = validate(_flatten(stack))
     if spec is not None and not spec.image and (wrong := list(config.image_settings())):
         raise InputError(
             f"{config.env.name} gives vectors of {spec.frame_shape[0]} numbers, "
@@ -75,6 +75,10 @@ def amend(config: Config, overrides: Iterable[tuple[str, Any]]) -> Config:
     """`config` with some settings changed."""
     changes = (_normalise({key: value}) for key, value in overrides)
     return validate(reduce(_merge, changes, config.model_dump(mode="json")))
+
+
+def _flatten(stack: list[tuple[Settings, bool]]) -> Settings:
+    return reduce(_merge, (settings for settings, _ in stack), {})
 
 
 def _normalise(settings: Mapping[Any, Any]) -> Settings:
