@@ -89,10 +89,10 @@ def test_acting_sees_the_latest_weights(backend):
 def test_the_update_sees_the_latest_target(backend):
     learner, _, _ = agent(backend(), "gym-vector")
     with torch.no_grad():
-        learner.policy.network.head.layers[0].bias += 1000
+        learner.policy.network.head.layers[-1].bias += 1000
     learner.update_target()
     with torch.no_grad():
-        learner.policy.network.head.layers[0].bias -= 1000
+        learner.policy.network.head.layers[-1].bias -= 1000
     before, after = learner.update(0.0), learner.update(0.0)
     assert after["loss"] > 10 * before["loss"]
 

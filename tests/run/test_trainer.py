@@ -124,7 +124,7 @@ def test_schedules_follow_their_clocks(tmp_path):
 )
 def test_the_target_moves_on_time(target, moves, tmp_path):
     seen = []
-    with rx.Trainer(configure(**CARTPOLE, target=target), tmp_path) as trainer:
+    with rx.Trainer(configure("dqn", **CARTPOLE, target=target), tmp_path) as trainer:
         trainer.loop.learner.update_target = lambda rate: seen.append((trainer.step, rate))
         trainer.run()
     assert seen == moves
