@@ -20,10 +20,9 @@ import rainbowx
 from rainbowx.benchmarks import replay as ours
 from rainbowx.benchmarks.timing import side_by_side
 from rainbowx.machine import cpu_budget, free_memory_bytes
+from rainbowx.report.atari_scores import SUITES
 
-GAMES = """alien amidar assault asterix bank_heist battle_zone boxing breakout chopper_command
-crazy_climber demon_attack freeway frostbite gopher hero jamesbond kangaroo krull kung_fu_master
-ms_pacman pong private_eye qbert road_runner seaquest up_n_down""".split()  # noqa: SIM905
+GAMES = SUITES["atari100k"]
 FRAME_BYTES = 84 * 84
 SAMPLE_TARGETS = {32: 2, 512: 3}
 ADD_TARGETS = {"whole stacks": 2, "new frame": 5}

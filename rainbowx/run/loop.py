@@ -1,4 +1,4 @@
-"""The training loop: act, learn, step and store. It knows nothing of files."""
+"""The training loop: act, learn, step and store. It writes no files."""
 
 import logging
 from collections.abc import Callable
