@@ -1,109 +1,170 @@
-"""The `rainbow` preset beside Tianshou's Rainbow, in the learning phase, on the CPU.
+"""Each preset beside its fastest peer, in the learning phase, on the CPU.
 
-python bench/peers_train.py [--games pong battle_zone] [--seconds 12]
+python bench/peers_train.py [--presets rainbow der] [--games pong] [--seconds 4] [--json FILE]
+python bench/peers_train.py --agent runs/pong [--replay 100000]
 
-Both have 8 environments and the preset's network, batch, replay ratio, n and priorities. Tianshou
-gets EnvPool, frames stored once, fused Adam and channels-last convolutions, and does not clip.
+The trainers take turns in one process. A peer runs with its best number of threads; how its work
+differs stands in peer_tianshou.py and peer_sb3.py. The share of the peak counts the dense
+arithmetic of plain PyTorch, so it passes 100% where rainbowx skips what repeats.
+
+With `--agent`, a saved model plays its game, and its steps fill both trainers' replays first.
 """
 
-import argparse
 import sys
-from collections.abc import Callable
+from argparse import Namespace
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
 from time import perf_counter
+from typing import Any, NamedTuple
 
-import envpool
+import numpy as np
 import torch
-from tianshou.algorithm import RainbowDQN
-from tianshou.algorithm.modelfree.c51 import C51Policy
-from tianshou.algorithm.optim import TorchOptimizerFactory
-from tianshou.data import Collector, PrioritizedVectorReplayBuffer
-from tianshou.env.atari.atari_network import RainbowNet
-from tianshou.utils.torch_utils import policy_within_training_step
+from arithmetic import flops_a_step, peak_flops
+from tables import Table, table_parser
 
-from rainbowx import load_config
-from rainbowx.benchmarks.train import WARMUP_STEPS, learning_loop
+from rainbowx import load_config, load_policy
+from rainbowx.agent.exploration import epsilon_greedy
+from rainbowx.benchmarks.train import learning_loop
 from rainbowx.config.schema import Config
 from rainbowx.machine import cpu_budget
+from rainbowx.run.loop import Loop
+from rainbowx.run.models import read_model
 
-TARGET = 3.0
 TURNS = 4
 CAPACITY = 100_000
+AGENT_EPSILON = 0.01
+VECTOR_PRESET, VECTOR_ENV = "gym-vector", "CartPole-v1"
+COLUMNS = {
+    "preset": ("Preset", ""),
+    "game": ("Game", ""),
+    "speed": ("rainbowx, steps/s", ",.0f"),
+    "peer": ("Peer", ""),
+    "peer_speed": ("Its steps/s", ",.0f"),
+    "ratio": ("Ratio", ".2f"),
+    "share": ("Share of the peak", ".0%"),
+    "verdict": ("Target", ""),
+}
 
 
-def tianshou_round(config: Config) -> Callable[[], None]:
-    """Steps every environment once and makes the updates that this earns."""
-    count, learning, game = config.env.count, config.learning, config.env.name
-    envs = envpool.make_gymnasium(
-        f"{game.title().replace('_', '')}-v5",
-        num_envs=count,
-        episodic_life=True,
-        reward_clip=True,
-        use_fire_reset=False,
-    )
-    network = RainbowNet(c=4, h=84, w=84, action_shape=[envs.action_space.n], noisy_std=0.1)
-    network.net.to(memory_format=torch.channels_last)
-    network.net.register_forward_pre_hook(lambda _, inputs: inputs[0].div_(255))
-    rate = config.optimizer.learning_rate.start
-    algorithm = RainbowDQN(
-        policy=C51Policy(model=network, action_space=envs.action_space),
-        optim=TorchOptimizerFactory(torch.optim.Adam, lr=rate, eps=1.5e-4, fused=True),
-        gamma=learning.gamma,
-        n_step_return_horizon=config.replay.n_step,
-        target_update_freq=2_000,
-    )
-    replay = PrioritizedVectorReplayBuffer(
-        CAPACITY,
-        count,
-        alpha=config.replay.alpha,
-        beta=config.replay.beta.start,
-        ignore_obs_next=True,
-        save_only_last_obs=True,
-        stack_num=4,
-    )
-    collector = Collector(algorithm, envs, replay)
-    collector.reset()
-    collector.collect(n_step=WARMUP_STEPS, random=True)
+def tianshou(config: Config) -> Any:
+    from peer_tianshou import Tianshou
 
-    def one_round() -> None:
-        with policy_within_training_step(algorithm.policy):
-            collector.collect(n_step=count)
-            for _ in range(round(count / float(learning.steps_per_update))):
-                algorithm.update(replay, learning.batch_size)
-
-    for _ in range(2):
-        one_round()
-    return one_round
+    return Tianshou(config)
 
 
-def compare(game: str, seconds: float) -> float:
-    settings = {"env.game": game, "device": "cpu", "replay.capacity": CAPACITY}
-    config = load_config("rainbow", overrides=settings)
-    with learning_loop(config) as loop:
-        rounds = {"rainbowx": loop.advance, "Tianshou": tianshou_round(config)}
-        threads = {"rainbowx": torch.get_num_threads(), "Tianshou": cpu_budget()}
-        steps, spent = dict.fromkeys(rounds, 0), dict.fromkeys(rounds, 0.0)
-        for _ in range(TURNS):
-            for name, one_round in rounds.items():
-                torch.set_num_threads(threads[name])
+def sb3(config: Config, pooled: bool = True) -> Any:
+    from peer_sb3 import Sb3
+
+    return Sb3(config, pooled)
+
+
+class Case(NamedTuple):
+    target: float
+    """The ratio to the fastest peer, or without peers the share of the peak."""
+    peers: Mapping[str, Callable[[Config], Any]] = {}
+
+
+CASES = {
+    "rainbow": Case(3, {"Tianshou": tianshou}),
+    "der": Case(3, {"Tianshou": tianshou}),
+    "dqn": Case(2.5, {"Tianshou": tianshou, "SB3": sb3}),
+    "qr": Case(2, {"Tianshou": tianshou}),
+    "iqn": Case(2, {"Tianshou": tianshou}),
+    "renault": Case(0.65),
+    "drq": Case(0.65),
+    "btr": Case(0.65),
+    VECTOR_PRESET: Case(3, {"SB3": partial(sb3, pooled=False), "SB3 on EnvPool": sb3}),
+}
+Contender = tuple[Callable[[], object], int]
+"""One round of a trainer, and its threads."""
+
+
+def rounds_a_second(contenders: Mapping[Any, Contender], seconds: float, turns: int) -> dict:
+    """Each gets about `seconds` in all. One whose round outlasts a turn sits out later ones."""
+    rounds, spent = dict.fromkeys(contenders, 0), dict.fromkeys(contenders, 0.0)
+    for turn in range(1, turns + 1):
+        for name, (advance, threads) in contenders.items():
+            torch.set_num_threads(threads)
+            while spent[name] < seconds * turn / turns:
                 began = perf_counter()
-                while (elapsed := perf_counter() - began) < seconds / TURNS:
-                    one_round()
-                    steps[name] += config.env.count
-                spent[name] += elapsed
-    ours, theirs = (steps[name] / spent[name] for name in rounds)
-    print(f"| {game} | {ours:.0f} | {theirs:.0f} | {ours / theirs:.2f} |", flush=True)
-    return ours / theirs
+                advance()
+                spent[name] += perf_counter() - began
+                rounds[name] += 1
+    return {name: rounds[name] / spent[name] for name in contenders}
+
+
+def best_threads(advance: Callable[[], object], seconds: float) -> int:
+    budget = cpu_budget()
+    counts = sorted({budget, *(2**power for power in range(budget.bit_length()))})
+    speeds = rounds_a_second({count: (advance, count) for count in counts}, seconds, 2)
+    return max(speeds, key=speeds.__getitem__)
+
+
+def fill(loop: Loop, peers: Mapping[str, Any], agent: Path) -> None:
+    """Write over every replay with the same steps, played by `agent`."""
+    policy, envs, rng = load_policy(agent, device="cpu"), loop.envs, np.random.default_rng(0)
+    scores = []
+    for _ in range(loop.replay.capacity // envs.count):
+        actions = epsilon_greedy(policy.values(envs.obs), AGENT_EPSILON, rng)
+        envs.send(actions)
+        step = envs.receive()
+        loop.replay.add(step.obs, actions, step.reward, step.next_obs, *step[3:5])
+        for peer in peers.values():
+            peer.store(actions, step)
+        scores += [game.score for game in step.games]
+    played = f"a mean of {np.mean(scores):,.1f} in {len(scores)} games" if scores else "no game"
+    print(
+        f"The replay holds {len(loop.replay):,} steps; the agent ended {played}.", file=sys.stderr
+    )
+
+
+def compare(preset: str, game: str, options: Namespace, threads: dict[str, int]) -> dict[str, Any]:
+    """One row. `threads` keeps each peer's best count from one game to the next."""
+    task = "env.id" if preset == VECTOR_PRESET else "env.game"
+    settings = {task: game, "device": "cpu", "replay.capacity": options.replay}
+    config, case = load_config(preset, overrides=settings), CASES[preset]
+    with learning_loop(config) as loop:
+        contenders = {"rainbowx": (loop.advance, torch.get_num_threads())}
+        peers = {name: make(config) for name, make in case.peers.items()}
+        if options.agent:
+            fill(loop, peers, options.agent)
+        for name, peer in peers.items():
+            if name not in threads:
+                threads[name] = best_threads(peer.advance, options.seconds / 6)
+            contenders[name] = (peer.advance, threads[name])
+        rates = rounds_a_second(contenders, options.seconds, TURNS)
+        flops = flops_a_step(config, loop.spec)
+    speeds = {name: rate * config.env.count for name, rate in rates.items()}
+    speed = speeds.pop("rainbowx")
+    row = {"speed": speed, "flops_a_step": flops, "share": flops * speed / peak_flops()}
+    if speeds:
+        peer = max(speeds, key=speeds.__getitem__)
+        row |= {"peer": peer, "peer_speed": speeds[peer], "ratio": speed / speeds[peer]}
+    met = row.get("ratio", row["share"]) >= case.target
+    verdict = f"{case.target:{'g' if speeds else '.0%'}}, {'met' if met else 'missed'}"
+    details = {"peers": speeds, "threads": {name: own[1] for name, own in contenders.items()}}
+    return {"preset": preset, "game": game, **row, **details, "met": met, "verdict": verdict}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = table_parser(__doc__)
+    parser.add_argument("--presets", nargs="+", default=list(CASES), choices=CASES)
     parser.add_argument("--games", nargs="+", default=["pong", "breakout", "alien", "battle_zone"])
-    parser.add_argument("--seconds", type=float, default=12, help="for each trainer and game")
+    parser.add_argument("--seconds", type=float, default=4, help="for each trainer and row")
+    parser.add_argument("--replay", type=int, default=CAPACITY, help="its capacity")
+    parser.add_argument("--agent", type=Path, help="a run or a model; times `rainbow` on its game")
     options = parser.parse_args()
-    print("| Game | rainbowx, steps/s | Tianshou, steps/s | Ratio |\n|---|---|---|---|")
-    ratios = [compare(game, options.seconds) for game in options.games]
-    print(f"The lowest ratio is {min(ratios):.2f}; the target is {TARGET}.")
-    return int(min(ratios) < TARGET)
+    if options.agent:
+        options.presets, options.games = ["rainbow"], [read_model(options.agent).config.env.name]
+    print(f"The arithmetic peak is {peak_flops() / 1e9:.0f} GFLOP/s on {cpu_budget()} cores.\n")
+    filled = options.replay if options.agent else None
+    table = Table(COLUMNS, options.json, peak_flops=peak_flops(), filled_by_agent=filled)
+    for preset in options.presets:
+        threads: dict[str, int] = {}
+        for game in [VECTOR_ENV] if preset == VECTOR_PRESET else options.games:
+            table.add(**compare(preset, game, options, threads))
+    return int(not all(row["met"] for row in table.rows))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from rainbowx.run.resources import share_cpu
 
 WARMUP_STEPS = 2_000
 UNTIMED_UPDATES = 4
+UNTIMED_SECONDS = 2.0
 CASES = (("fast", "pong"), ("rainbow", "pong"), ("der", "pong"), ("dqn", "pong"))
 
 
@@ -38,7 +39,10 @@ def learning_loop(config: Config) -> Iterator[Loop]:
         EnvPool(config.env.settings(), config.env.count, config.seed, cpu.workers) as envs,
     ):
         loop = Loop(config, envs, backend)
-        while loop.learner.updates < UNTIMED_UPDATES:
+        while not loop.learner.updates:
+            began = perf_counter()
+            loop.advance()
+        while loop.learner.updates < UNTIMED_UPDATES and perf_counter() - began < UNTIMED_SECONDS:
             loop.advance()
         yield loop
 
