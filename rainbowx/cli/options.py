@@ -70,6 +70,18 @@ def count(least: int) -> Callable[[str], int]:
     return parse
 
 
+def number(least: float, most: float) -> Callable[[str], float]:
+    """The type of an option that takes a number in a range."""
+
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if least <= float(text) <= most:
+                return float(text)
+        raise ArgumentTypeError(f"'{text}' is not a number from {least} to {most}")
+
+    return parse
+
+
 def parse_setting(assignment: str) -> tuple[str, Any]:
     """The key and the value of ``key=value``, where the value is YAML."""
     from rainbowx.config.text import parse_yaml

@@ -6,10 +6,11 @@ Runs that differ only by seed become one curve, with a band.
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from rainbowx.cli.options import count
 from rainbowx.cli.output import FIGURE_SUFFIXES, output_path
 from rainbowx.errors import InputError
 from rainbowx.extras import require_extra
-from rainbowx.report.panels import PANELS
+from rainbowx.report.panels import AUXILIARY, PANELS, choose_panels
 
 MOST_GAMES_IN_FULL = 4
 
@@ -26,14 +27,13 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--panels",
         nargs="+",
-        choices=tuple(PANELS),
         metavar="NAME",
-        help=f"any of {', '.join(PANELS)} (default: all, or return for more than "
-        f"{MOST_GAMES_IN_FULL} games)",
+        help=f"any of {', '.join(PANELS)} (the default, or return for more than "
+        f"{MOST_GAMES_IN_FULL} games), {AUXILIARY}, or a key of the train rows",
     )
     add(
         "--points",
-        type=int,
+        type=count(2),
         default=100,
         metavar="N",
         help="the most points in a curve; fewer is smoother (default: 100)",
@@ -42,13 +42,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from rainbowx.report.curves import read_curve
-    from rainbowx.report.metrics import read_metrics
     from rainbowx.run.comparison import find_runs, label_groups
-    from rainbowx.storage import DamagedFileError
 
-    if args.points < 2:
-        raise InputError(f"--points must be 2 or more, not {args.points}.")
     require_extra("plot", "rainbowx plot")
     folders = find_runs(args.folders)
     home = Path(args.folders[0] if len(args.folders) == 1 else "")
@@ -56,25 +51,21 @@ def run(args: Namespace) -> None:
     out = output_path(name, FIGURE_SUFFIXES, "--out")
     games = {folder: folder.read_config().env.name for folder in folders}
     few = len(set(games.values())) <= MOST_GAMES_IN_FULL
-    panels = list(dict.fromkeys(args.panels or (PANELS if few else ["return"])))
+    names = args.panels or (list(PANELS) if few else ["return"])
     axis = "seconds" if args.x == "time" else "step"
 
+    from rainbowx.report.curves import read_curves
     from rainbowx.report.plots import RunCurves, plot_runs
 
     runs = []
-    for label, members in label_groups(folders, across_games=True).items():
+    for label, members in label_groups(folders).items():
         for folder in members:
-            rows = read_metrics(folder.metrics) if folder.metrics.exists() else []
-            try:
-                curves = {name: read_curve(rows, PANELS[name], axis) for name in panels}
-            except (KeyError, TypeError, ValueError) as error:
-                cause = f"a row is not as training writes them ({error!r})"
-                raise DamagedFileError(folder.metrics, cause) from None
-            if rows:
+            if curves := read_curves(folder.metrics, axis):
                 runs.append(RunCurves(games[folder], label, curves))
             else:
                 print(f"{folder.path} has logged nothing yet.")
     if not runs:
         raise InputError("There is nothing to draw yet.")
+    panels = choose_panels(names, dict.fromkeys(name for run in runs for name in run.curves))
     plot_runs(out, runs, panels, args.x == "time", args.points, args.title)
     print(f"Wrote {out}")

@@ -1,17 +1,27 @@
-"""Tabulate the final scores of runs, over games and seeds.
+"""Tabulate the scores of runs, over games and seeds.
 
-Runs are pooled only if they are finished and differ in nothing but game and seed.
+A run's score is its last evaluation. Runs are pooled only if they differ in just game and seed.
 """
 
 import logging
 from argparse import ArgumentParser, Namespace
 
+from rainbowx.cli.options import count
 from rainbowx.cli.output import FIGURE_SUFFIXES, output_path
 from rainbowx.extras import require_extra
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="DIR", help="runs, or folders that hold runs")
+    parser.add_argument(
+        "--at", type=count(1), metavar="STEP", help="score runs at this step, finished or not"
+    )
+    parser.add_argument(
+        "--training",
+        type=count(1),
+        metavar="STEPS",
+        help="score the training games of the last so many steps, in place of the evaluation",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
     parser.add_argument("--csv", metavar="FILE", help="also write the table as CSV")
     parser.add_argument("--figure", metavar="FILE", help="also draw it, as .png, .pdf or .svg")
@@ -31,7 +41,7 @@ def run(args: Namespace) -> None:
     from rainbowx.run.results import collect_results
     from rainbowx.storage import write_atomically
 
-    methods, notes = collect_results(runs)
+    methods, notes = collect_results(runs, args.at, args.training)
     if csv:
         write_atomically(csv, scores.as_csv(methods).encode())
     if figure:

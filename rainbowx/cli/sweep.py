@@ -5,6 +5,7 @@ The same command skips the finished runs and continues the others.
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 from shlex import quote
@@ -30,6 +31,7 @@ def configure(parser: ArgumentParser) -> None:
     add_list("--env", metavar="ID", help="Gymnasium ids, or module:function")
     add_list("--seeds", "--seed", type=count(0), metavar="S", help="(default: 0)")
     add_list("--vary", metavar="KEY=A,B", help="values of a setting, or preset=A,B")
+    add_list("--ablate", metavar="KEY=VALUE", help="make each change alone, beside a baseline")
     add_config_options(parser, default_threads="1 a run")
     parser.add_argument("--out", required=True, metavar="DIR", help="gets one folder a run")
     place = parser.add_mutually_exclusive_group()
@@ -103,13 +105,15 @@ def _plan(args: Namespace) -> list["Job"]:
     games = [resolve_game(game) for name in names for game in SUITES.get(name.lower(), [name])]
     tasks = [*(("env.game", game) for game in games), *(("env.id", env) for env in args.env)]
     settings = overrides(Namespace(**{**vars(args), "env": None}))
+    varied = _varied(args.vary, {key for key, _ in settings})
     jobs = plan_sweep(
         Path(args.out).expanduser().absolute(),
         list(dict.fromkeys(tasks)),
         list(dict.fromkeys(args.seeds)),
-        _varied(args.vary, {key for key, _ in settings}),
+        varied,
         args.preset,
         settings,
+        [_ablation(text, varied) for text in dict.fromkeys(args.ablate)],
     )
     for job in jobs:
         job.check()
@@ -141,3 +145,14 @@ def _varied(assignments: list[str], fixed: set[str]) -> dict[str, list[str]]:
             raise InputError(f"{key} is varied, and is also given elsewhere in the command.")
         varied[key] = values
     return varied
+
+
+def _ablation(assignment: str, varied: Collection[str]) -> tuple[str, str]:
+    key, _, text = (part.strip() for part in assignment.partition("="))
+    if not key or not text:
+        raise InputError(f"--ablate is written key=value and not '{assignment}'.")
+    if key in _OWN_FLAGS:
+        raise InputError(f"Vary {key} with {_OWN_FLAGS[key]}.")
+    if key in varied:
+        raise InputError(f"{key} cannot be both varied and ablated.")
+    return key, text

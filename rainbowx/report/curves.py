@@ -1,12 +1,13 @@
 """Learning curves: one run's from its rows, and their mean over seeds."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from rainbowx.report.metrics import Row
-from rainbowx.report.panels import Panel
+from rainbowx.report.metrics import Row, foreign_row, read_metrics
+from rainbowx.report.panels import PANELS, Panel
 
 
 class Curve(NamedTuple):
@@ -22,6 +23,17 @@ class Band(NamedTuple):
     x: np.ndarray
     mean: np.ndarray
     error: np.ndarray
+
+
+def read_curves(path: Path, axis: str) -> dict[str, Curve]:
+    """A curve for each of `PANELS` and each key of the `train` rows. Empty if there are no rows."""
+    rows = read_metrics(path) if path.exists() else []
+    try:
+        keys = {key: None for row in rows if row["kind"] == "train" for key in row if key != "kind"}
+        panels = {key: Panel("train", key, key) for key in keys} | PANELS
+        return {name: read_curve(rows, panel, axis) for name, panel in panels.items() if rows}
+    except (KeyError, TypeError, ValueError) as error:
+        raise foreign_row(path, error) from None
 
 
 def read_curve(rows: Sequence[Row], panel: Panel, axis: str) -> Curve:

@@ -55,3 +55,8 @@ def read_metrics(path: Path) -> list[Row]:
             if line.endswith(b"\n"):
                 raise DamagedFileError(path, f"line {number}: {error}") from None
     return rows
+
+
+def foreign_row(path: Path, error: Exception) -> DamagedFileError:
+    """The error for a row that is valid JSON, but in which a reader met `error`."""
+    return DamagedFileError(path, f"a row is not as training writes them ({error!r})")

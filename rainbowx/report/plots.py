@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rainbowx.report.curves import Curve, outside, pool, smooth
-from rainbowx.report.panels import PANELS
+from rainbowx.report.panels import Panel
 from rainbowx.report.style import COLORS, paper_figure
 
 PANEL_WIDTH_INCHES, PANEL_HEIGHT_INCHES = 2.7, 2.05
@@ -34,7 +34,7 @@ class RunCurves(NamedTuple):
 def plot_runs(
     path: Path,
     runs: Sequence[RunCurves],
-    panels: Sequence[str],
+    panels: Mapping[str, Panel],
     timed: bool,
     points: int,
     title: str | None = None,
@@ -58,13 +58,15 @@ def plot_runs(
         for index, (game, name) in enumerate(cells):
             axes, own = figure.add_subplot(rows, columns, index + 1), _of_game(runs, game)
             for label, look in looks.items():
-                curves = [run.curves[name] for run in own if run.label == label]
+                curves = [
+                    run.curves[name] for run in own if run.label == label and name in run.curves
+                ]
                 if curves := [curve for curve in curves if len(curve.x)]:
                     count = _return_points(curves, points) if name == "return" else points
                     _draw(axes, curves, count, look, dots=len(own) == 1 and name == "return")
             ends = [curve.x[-1] for run in own for curve in run.curves.values() if len(curve.x)]
             _label_x(axes, max(ends, default=0) or 1, timed)
-            _label_y(axes, name)
+            _label_y(axes, panels[name])
             if len(games) > 1:
                 axes.set_title(fill(game, 32))
         figure.align_ylabels()
@@ -125,19 +127,19 @@ def _label_x(axes: Axes, end: float, timed: bool) -> None:
     axes.set_xlabel(f"Time ({unit})")
 
 
-def _label_y(axes: Axes, name: str) -> None:
-    axes.set_ylabel(PANELS[name].label)
+def _label_y(axes: Axes, panel: Panel) -> None:
+    axes.set_ylabel(fill(panel.label, 26))
     low, high = axes.dataLim.intervaly
     if not axes.lines:
         axes.text(0.5, 0.5, "no data", color="grey", ha="center", transform=axes.transAxes)
         axes.set_yticks([])
         axes.grid(False)
-    elif name == "loss" and 0 < 100 * low < high:
+    elif panel.key.startswith("loss") and 0 < 100 * low < high:
         axes.set_yscale("log")
         # The default labels are mathematical text, which the style turns off.
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
-    elif name == "speed" and high > 0:
+    elif panel.key == "steps_per_second" and high > 0:
         axes.set_ylim(0, high * 1.05)
 
 

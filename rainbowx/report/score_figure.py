@@ -40,7 +40,7 @@ def draw_scores(methods: Sequence[Method], path: Path) -> None:
             axes.spines["left"].set_visible(False)
         for axes in grid[len(panels) :]:
             axes.remove()
-        caption = "Human-normalised score" if scored else "Final score of each run, and their mean"
+        caption = "Human-normalised score" if scored else "Score of each run, and their mean"
         if any(method.aggregates["iqm"].low is not None for method in scored):
             caption += f", with {CONFIDENCE:.0%} stratified bootstrap intervals"
         figure.supxlabel(caption, fontsize="medium")

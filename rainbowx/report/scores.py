@@ -1,4 +1,4 @@
-"""The final scores of several methods, as JSON, as a table and as CSV."""
+"""The scores of several methods, as JSON, as a table and as CSV."""
 
 import csv
 import json
@@ -21,12 +21,14 @@ class Method:
     """Runs of one config under one protocol.
 
     Attributes:
-        scores: The final score of each run, by game and then by seed.
+        scores: The score of each run, by game and then by seed.
+        budget: The `steps` or `updates` of training after which they were scored.
     """
 
     label: str
     protocol: Mapping[str, Any]
     scores: Mapping[str, Mapping[int, float]]
+    budget: Mapping[str, int | None]
 
     @cached_property
     def normalised(self) -> dict[str, list[float]]:
@@ -73,11 +75,13 @@ def caveats(methods: Sequence[Method]) -> Iterator[str]:
             yield f"{name}: intervals need two or more runs of every game."
         if len(counts) > 1:
             yield f"{name}: games have {counts[0]} to {counts[-1]} runs, and each weighs the same."
-        if method.is_atari and method.protocol["max_steps"]:
+        if method.is_atari and method.protocol.get("max_steps"):
             yield f"{name}: games were cut off after {method.protocol['max_steps']:,} steps."
     scored = [method for method in methods if method.normalised]
     if len({frozenset(method.normalised) for method in scored}) > 1:
         yield "The groups cover different games, so their aggregates are not comparable."
+    if any(method.budget != methods[0].budget for method in methods):
+        yield "The groups were trained for different budgets. --at compares them at one step."
     for kind in (True, False):
         protocols = [method.protocol for method in methods if method.is_atari == kind]
         keys = {key for own in protocols for key in own if own[key] != protocols[0].get(key)}
@@ -90,7 +94,9 @@ def as_json(methods: Sequence[Method], notes: Sequence[str]) -> str:
         name: {m.label: asdict(m.aggregates[name]) if m.aggregates else None for m in methods}
         for name in TITLES
     }
-    groups = {m.label: {"protocol": m.protocol, "games": m.games} for m in methods}
+    groups = {
+        m.label: {"budget": m.budget, "protocol": m.protocol, "games": m.games} for m in methods
+    }
     whole = {**aggregates, "confidence": CONFIDENCE, "groups": groups, "notes": notes}
     return json.dumps(whole, indent=2)
 
@@ -98,7 +104,7 @@ def as_json(methods: Sequence[Method], notes: Sequence[str]) -> str:
 def as_table(methods: Sequence[Method]) -> str:
     games = sorted({game for method in methods for game in method.scores})
     labels = [method.label for method in methods]
-    rows = [["Final score ± std (runs)", *labels]]
+    rows = [["Score ± std (runs)", *labels], ["Trained for", *map(_budget_cell, methods)]]
     rows += [[game, *(_game_cell(m.games.get(game)) for m in methods)] for game in games]
     if any(method.aggregates for method in methods):
         rows += [[], [f"Human-normalised [{CONFIDENCE:.0%} interval]", *labels]]
@@ -125,6 +131,10 @@ def as_csv(methods: Sequence[Method]) -> str:
         for name, row in rows.items():
             writer.writerow({"group": _inert(method.label), "name": _inert(name), **row})
     return text.getvalue()
+
+
+def _budget_cell(method: Method) -> str:
+    return " or ".join(f"{count:,} {unit}" for unit, count in method.budget.items() if count)
 
 
 def _game_cell(game: Mapping[str, Any] | None) -> str:

@@ -37,6 +37,7 @@ class RunFolder:
         self.best = self.path / "best.safetensors"
         self.checkpoints = self.path / "checkpoint"
         self.snapshots = self.path / "snapshots"
+        self.label = self.path / "label.txt"
 
     def read_config(self) -> Config:
         """The run's config. Nothing that it names is imported."""
@@ -80,6 +81,11 @@ class RunFolder:
         for part in (self.record, self.metrics, self.model, self.best, self.checkpoints):
             if part.exists() and not self.config.exists():
                 raise InputError(f"{part} exists, but is not of a run that can be continued.")
+
+    def check_budget(self, config: Config, step: int) -> None:
+        """Refuse a budget that a run at `step` has left behind."""
+        if config.steps and step >= config.steps + config.env.count:
+            raise InputError(f"{self.path} is already at step {step:,}, past this budget.")
 
     def is_in_use(self) -> bool:
         """Whether a process holds the folder's lock now."""

@@ -86,10 +86,8 @@ class Trainer:
                     "continue from. To start from its weights, set initial.model and a new --out."
                 )
             details = saved.details if saved else {}
-            if saved and (step := details["progress"]["step"]) - config.env.count >= (
-                config.steps or step
-            ):
-                raise InputError(f"{folder.path} is already at step {step:,}, past this budget.")
+            if saved:
+                folder.check_budget(config, details["progress"]["step"])
             threads = details["threads"] if details.get("device") == self.device.type else None
             self.cpu = share_cpu(config, self.device.type == "cuda", threads)
             stack.enter_context(torch_settings(self.cpu.threads, self.device, config.deterministic))

@@ -102,3 +102,16 @@ def test_foreign_rows_name_their_file(cli, tmp_path, row):
     fake_run(tmp_path / "run", []).metrics.write_text(f"{row}\n")
     code, _, error = cli("plot", tmp_path / "run")
     assert code == 2 and "metrics.jsonl is damaged" in error
+
+
+def test_auxiliary_losses_and_other_logged_figures_have_panels(cli, tmp_path, drawn):
+    fake_run(tmp_path / "plain", [1])
+    row = {"kind": "train", "updates": 1, "beta": 0.4, "loss_member_0": 9}
+    rows = [{**row, "step": n, "loss_moment_changes_1": 1 / n} for n in (1, 2)]
+    folder = fake_run(tmp_path / "tasks", [], **{"replay.n_step": 1})
+    folder.metrics.write_text("\n".join(map(json.dumps, rows)))
+    assert cli("plot", tmp_path, "--panels", "auxiliary", "beta")[0] == 0
+    task, beta = drawn().axes
+    assert "moment changes" in task.get_ylabel() and list(task.lines[0].get_ydata()) == [1, 0.5]
+    assert list(beta.lines[0].get_ydata()) == [0.4, 0.4]
+    assert "auxiliary task" in cli("plot", tmp_path / "plain", "--panels", "auxiliary")[2]

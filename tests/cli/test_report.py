@@ -86,3 +86,37 @@ def test_it_needs_neither_torch_nor_an_extra(runs):
         "assert not {'torch', 'matplotlib', 'distributed'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, "report", runs], check=True, capture_output=True)
+
+
+def test_unequal_budgets_are_shown_and_can_be_compared_at_one_step(cli, tmp_path):
+    write_run(tmp_path / "a", 5, steps=20_000)
+    write_run(tmp_path / "b", 7, preset="ren", steps=40_000, finished=False)
+    write_run(tmp_path / "c", 9, preset="renault")
+    _, out, _ = cli("report", tmp_path)
+    assert "20,000 steps" in out and "100,000 steps" in out and "different budgets" in out
+    result = report(cli, tmp_path, "--at", "20k")
+    assert [group["games"]["pong"]["mean"] for group in result["groups"].values()] == [5, 7]
+    assert "no evaluation at step 20,000; the nearest is at 1." in result["notes"][0]
+    assert not any("different budgets" in note for note in result["notes"])
+    assert cli("report", tmp_path, "--at", 7)[0] == 2
+
+
+def test_an_evaluation_counts_at_the_step_that_it_was_due(cli, tmp_path):
+    write_run(tmp_path / "a", 5, steps=20_004, **{"env.count": 6})
+    assert report(cli, tmp_path, "--at", "20k")["groups"]["a"]["games"]["pong"]["mean"] == 5
+
+
+def test_training_games_are_scored_over_a_span_that_is_complete(cli, tmp_path):
+    games = {100: 1, 200: 2, 300: 4, 400: 8}
+    rows = (json.dumps({"kind": "episode", "step": s, "return": r}) for s, r in games.items())
+    write_run(tmp_path / "a", finished=False).metrics.write_text("\n".join(rows))
+    group = report(cli, tmp_path, "--at", 300, "--training", 200)["groups"]["a"]
+    assert group["games"]["pong"]["mean"] == 3 and group["games"]["pong"]["human_normalised"]
+    assert "only step 400" in cli("report", tmp_path, "--at", 500, "--training", 200)[2]
+    assert "no training game" in cli("report", tmp_path, "--at", 90, "--training", 50)[2]
+
+
+def test_a_foreign_row_names_its_file(cli, tmp_path):
+    write_run(tmp_path / "a").metrics.write_text('{"step": 1}\n')
+    code, _, err = cli("report", tmp_path)
+    assert code == 2 and "metrics.jsonl is damaged" in err

@@ -8,6 +8,7 @@ from rainbowx import load_config
 from rainbowx.run.folder import RunFolder
 from rainbowx.run.sweep import attempt, capacity
 from rainbowx.run.sweep.plan import plan_sweep
+from tests.run.finished import write_run
 
 SMOKE = ("sweep", "--env", "CartPole-v1", "--preset", "smoke")
 
@@ -46,6 +47,9 @@ def test_shared_overlays_lie_over_a_varied_agent(tmp_path):
         (["--vary", "seed=1,2"], "--seeds"),
         (["--vary", "steps"], "key=a,b"),
         (["--vary", "steps=300,400", "--steps", 500], "also given"),
+        (["--ablate", "bootstrap"], "key=value"),
+        (["--ablate", "replay.alpha=0"], "the same run"),
+        (["--ablate", "steps=300", "--vary", "steps=400,500"], "both varied and ablated"),
         (["--device", "cuda:63"], "no device"),
         (["--jobs", 0], "at least 1"),
     ],
@@ -105,3 +109,27 @@ def test_finished_runs_are_skipped_even_without_their_replay(cli, tmp_path):
     assert "different config" in cli(*command, "--set", "replay.n_step=7")[2]
     assert run.model.stat().st_mtime_ns == written
     assert set(json.loads(cli("report", tmp_path, "--json")[1])["iqm"]) == {"dqn", "double"}
+
+
+def test_each_ablation_is_made_alone(tmp_path):
+    changes = [("bootstrap", "greedy"), ("replay.n_step", "1")]
+    jobs = plan_sweep(tmp_path, [("env.game", "pong")], [], {}, ["der"], [], changes)
+    assert [(job.label, job.config.bootstrap.kind, job.config.replay.n_step) for job in jobs] == [
+        ("baseline", "double", 20),
+        ("bootstrap=greedy", "greedy", 20),
+        ("replay.n_step=1", "double", 1),
+    ]
+
+
+def test_the_estimate_covers_the_busiest_game():
+    config = load_config("rainbow", overrides={"env.game": "up_n_down"})
+    assert capacity.Footprint.of(config).memory - capacity.PROCESS_BYTES > 3_624 * 10**6
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_longer_run_does_not_pass_for_a_shorter_one(cli, tmp_path, finished):
+    run = write_run(tmp_path / "pong-seed0", finished=finished)
+    before = run.config.read_bytes()
+    options = ("--games", "pong", "--preset", "der", "--steps", "20k", "--out", tmp_path)
+    code, _, err = cli("sweep", *options)
+    assert code == 2 and "past this budget" in err and run.config.read_bytes() == before

@@ -14,7 +14,6 @@ from time import monotonic, sleep
 from rainbowx.config.run import AtariEnv
 from rainbowx.errors import InputError, RunError
 from rainbowx.machine import cpu_budget
-from rainbowx.run.comparison import LABEL_FILE
 from rainbowx.run.sweep.capacity import usable_gpus
 from rainbowx.run.sweep.plan import Job
 from rainbowx.storage import write_atomically, writing
@@ -58,7 +57,7 @@ def attempt(job: Job, cwd: Path, at_once: int, stopping: Callable[[], bool]) -> 
                     return None
                 folder.write_config(job.config)
                 if job.label:
-                    write_atomically(folder.path / LABEL_FILE, f"{job.label}\n".encode())
+                    write_atomically(folder.label, f"{job.label}\n".encode())
             code, last_words = _train(job, options, cwd, stopping)
         if folder.is_finished(job.config):
             return None

@@ -15,8 +15,8 @@ from rainbowx.machine import cpu_budget, free_memory_bytes
 from rainbowx.run.checkpoint import KEPT
 from rainbowx.run.sweep.plan import Job
 
-ATARI_BYTES_A_PIXEL = 0.3
-"""Of a compressed frame. The mean over games is about 0.2, and the busiest reach 0.5."""
+ATARI_BYTES_A_PIXEL = 0.51
+"""Of a compressed frame, in the busiest game measured. The mean over games is about 0.2."""
 TRANSITION_BYTES = 80
 PROCESS_BYTES = 1 << 30
 """Torch, the networks and the environments."""

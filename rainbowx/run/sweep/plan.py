@@ -18,6 +18,7 @@ from rainbowx.run.folder import RunFolder
 
 MOST_RUNS = 10_000
 LONGEST_NAME = 120
+BASELINE = "baseline"
 
 Settings = Sequence[tuple[str, Any]]
 
@@ -38,6 +39,7 @@ class Job:
         """Refuse a folder in which this run cannot be started or continued."""
         folder = self.folder
         folder.check(self.config)
+        folder.check_budget(self.config, folder.read_record().get("step", 0))
         begun = folder.metrics.exists() and folder.metrics.stat().st_size
         if begun and not folder.checkpoints.exists() and not folder.is_finished(self.config):
             raise InputError(
@@ -53,6 +55,7 @@ def plan_sweep(
     varied: Mapping[str, Sequence[str]],
     presets: Sequence[str],
     overrides: Settings,
+    ablations: Sequence[tuple[str, str]] = (),
 ) -> list[Job]:
     """Every combination, seed by seed, so that a sweep that is cut short covers all its games.
 
@@ -60,18 +63,22 @@ def plan_sweep(
         tasks: Settings that each name a game or an environment. If empty, the config's own.
         seeds: If empty, the config's own.
         varied: For `preset` or a dotted key, its values as the user wrote them.
+        ablations: Keys and values as written. Each alone makes a variant, beside the baseline.
     """
-    if (total := prod(len(axis) or 1 for axis in (tasks, seeds, *varied.values()))) > MOST_RUNS:
+    changes = [{}, *({key: text} for key, text in ablations)]
+    total = prod(len(axis) or 1 for axis in (tasks, seeds, changes, *varied.values()))
+    if total > MOST_RUNS:
         raise InputError(f"That is {total:,} runs, and a sweep may have {MOST_RUNS:,}.")
     variants = []
-    for task, values in product([[task] for task in tasks] or [[]], product(*varied.values())):
-        choice = dict(zip(varied, values, strict=True))
+    namings = [[task] for task in tasks] or [[]]
+    for task, values, change in product(namings, product(*varied.values()), changes):
+        choice = dict(zip(varied, values, strict=True)) | change
         variants.append((_configure(choice, presets, [*overrides, *task]), choice))
     jobs: dict[str, Job] = {}
     seedings = [[("seed", seed)] for seed in seeds] or [[]]
     for seeding, (variant, choice) in product(seedings, variants):
         config = amend(variant, seeding)
-        job = _job(out, config, choice)
+        job = _job(out, config, choice, BASELINE if ablations else "")
         # Some file systems ignore case.
         for key in (config.model_dump_json(), job.name.lower()):
             if jobs.setdefault(key, job) is not job:
@@ -119,10 +126,11 @@ def _stack(presets: Sequence[str], varied: str) -> list[str]:
     return [*presets[:place], varied, *presets[place:]]
 
 
-def _job(out: Path, config: Config, choice: Mapping[str, str]) -> Job:
+def _job(out: Path, config: Config, choice: Mapping[str, str], plain_label: str) -> Job:
     parts = [text if key == "preset" else f"{key}={text}" for key, text in choice.items()]
     plain = "-".join([config.env.name, *parts])
     name = re.sub(r"[^\w.=+-]+|^[.-]+", "_", plain, flags=re.ASCII)[:LONGEST_NAME]
     if name != plain:
         name = f"{name.strip('_')}-{zlib.crc32(plain.encode(errors='replace')):08x}".lstrip(".-")
-    return Job(RunFolder(out / f"{name}-seed{config.seed}"), config, ", ".join(parts))
+    label = ", ".join(parts) or plain_label
+    return Job(RunFolder(out / f"{name}-seed{config.seed}"), config, label)
