@@ -33,6 +33,11 @@ class Count(TorchDispatchMode):
         self.operations: Counter[str] = Counter()
         self.flops = 0
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing here is compiled, and guarding against that takes seconds of imports."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, family = func(*args, **(kwargs or {})), func.overloadpacket
         view = func.is_view or torch.Tag.inplace_view in func.tags

@@ -1,6 +1,15 @@
-"""Build offline, run the GPU tests, profile, and time each agent with and without CUDA graphs.
+"""Build offline, run the GPU tests, and time every run that has a target on a GPU.
 
-    python bench/gpu_check.py
+    python bench/gpu_check.py [--minutes 30] [--stages tests time der pong]
+
+The stages, in their order:
+- doctor, tests: whether it works.
+- time: steps a second of each case in gpu_cases.py, with and without CUDA graphs.
+- der, pong: the seconds that 100,000 steps of `der` take, and that the default takes to win Pong.
+- tianshou: its Rainbow with the same settings, if it and EnvPool are installed.
+- bfloat16, compile, both: those settings, with graphs.
+- profile: the kernels of `rainbow`.
+- others: every other agent, with and without graphs.
 
 Every stage is a process of its own, so a crash or a hang costs only that stage. The report is
 rewritten after each one. The exit code is 1 if any stage failed or was left out for lack of time.
@@ -17,13 +26,39 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from time import monotonic
 
+from gpu_cases import CASES, DER_TARGET_SECONDS, PONG_TARGET_SECONDS, case_config
+
 ROOT = Path(__file__).resolve().parent.parent
-FIRST_PRESETS = ("fast", "rainbow", "der", "btr", "dqn", "renault")
+FIRST_PRESETS = (*CASES, "fast", "der", "dqn", "renault")
 PROFILED_PRESET, PROFILED_UPDATES = "rainbow", 20
-LIMITS_SECONDS = {"build": 150, "doctor": 40, "tests": 150, "profile": 40, "time": 45}
+LIMITS_SECONDS = {
+    "build": 240,
+    "doctor": 40,
+    "tests": 150,
+    "time": 60,
+    "der": 240,
+    "pong": 180,
+    "tianshou": 60,
+    "bfloat16": 45,
+    "compile": 180,
+    "both": 180,
+    "profile": 40,
+    "others": 45,
+}
+STAGES = list(LIMITS_SECONDS)[1:]
+MODES = {
+    "eager": {"graphs": False},
+    "graphs": {},
+    "bfloat16": {"precision": "bfloat16"},
+    "compile": {"compile": True},
+    "both": {"precision": "bfloat16", "compile": True},
+}
+SHOWN = ("counts", *MODES, "tianshou", "run_seconds", "won_at_step", "target", "skipped")
+REHEARSED_STEPS = 64
 CLOSING_SECONDS = 5
 RESULT = "result: "
 
@@ -50,8 +85,8 @@ class Stages:
             stage |= {"counts": Counter(outcomes.values()), "outcomes": outcomes}
         self.report["stages"][name] = stage
         (self.out / "report.json").write_text(json.dumps(self.report, indent=1) + "\n")
-        brief = {key: value for key, value in stage.items() if key in ("counts", "graphs", "eager")}
-        print(f"{name:<18}{status:<14}{stage['seconds']:6.1f} s  {json.dumps(brief)}", flush=True)
+        brief = {key: value for key, value in stage.items() if key in SHOWN}
+        print(f"{name:<22}{status:<14}{stage['seconds']:6.1f} s  {json.dumps(brief)}", flush=True)
         return stage
 
     def _execute(self, arguments: list, log: Path, limit: float) -> str:
@@ -77,10 +112,28 @@ class Stages:
 
 
 def agents() -> list[str]:
-    """The presets that are whole agents, with the most telling first."""
+    """The cases and the presets that are whole agents, with the most telling first."""
     paths = sorted((ROOT / "configs").glob("*.yaml"))
     names = [path.stem for path in paths if "overlay: true" not in path.read_text("utf-8")]
     return [*FIRST_PRESETS, *(name for name in names if name not in FIRST_PRESETS)]
+
+
+def commands(kind: str, args: argparse.Namespace, out: Path) -> dict[str, list]:
+    """The processes of one kind of stage, by their subjects."""
+    if kind == "doctor":
+        return {"": ["-m", "rainbowx", "doctor", "--device", args.device]}
+    if kind == "tests":
+        marks = "not gpu" if args.device == "cpu" else "gpu"
+        files = [f"tests/device/test_{name}.py" for name in ("graphs", "doctor")]
+        return {"": ["-m", "pytest", "-v", "--tb=short", "-m", marks, *files]}
+    own = [Path(__file__).resolve(), "--device", args.device, "--seconds", args.seconds]
+    own += ["--out", out, "--stage", kind]
+    if kind in ("der", "pong", "profile"):
+        return {"": own}
+    names = [name for name in args.presets if (name in CASES) != (kind == "others")]
+    if kind == "tianshou":
+        names = [name for name in names if CASES[name].preset == "rainbow"]
+    return {name: [*own, "--presets", name] for name in names}
 
 
 def check(args: argparse.Namespace) -> bool:
@@ -96,23 +149,11 @@ def check(args: argparse.Namespace) -> bool:
         # Away from the checkout, the tests import what was built, or else what is installed.
         shutil.copytree(ROOT / "tests", folder / "tests")
         shutil.copy(ROOT / "pyproject.toml", folder)
-        stages.run("doctor", ["-m", "rainbowx", "doctor", "--device", args.device])
-        marks = "not gpu" if args.device == "cpu" else "gpu"
-        files = [f"tests/device/test_{name}.py" for name in ("graphs", "doctor")]
-        stages.run("tests", ["-m", "pytest", "-v", "--tb=short", "-m", marks, *files])
-        own = [Path(__file__).resolve(), "--device", args.device, "--seconds", args.seconds]
-        stages.run("profile", [*own, "--out", out, "--stage", "profile"])
-        for name in args.presets:
-            stages.run("time", [*own, "--stage", "time", "--presets", name], name)
+        for kind in args.stages:
+            for subject, arguments in commands(kind, args, out).items():
+                stages.run(kind, arguments, subject)
     print(f"The report is {out / 'report.json'}.")
     return all(stage["status"] == "passed" for stage in stages.report["stages"].values())
-
-
-def preset_config(name: str, device: str, graphs: bool):
-    from rainbowx import load_config
-
-    env = {"env.id": "CartPole-v1"} if name == "gym-vector" else {"env.game": "pong"}
-    return load_config(name, overrides={**env, "device": device, "graphs": graphs})
 
 
 def emit(**result: object) -> None:
@@ -123,10 +164,50 @@ def time_preset(args: argparse.Namespace) -> None:
     """Eager goes first, so that its figure survives a capture that fails."""
     from rainbowx.benchmarks.train import training_speed
 
+    name = args.presets[0]
     emit(unit="steps/s")
-    for mode in ("eager", "graphs"):
-        config = preset_config(args.presets[0], args.device, mode == "graphs")
+    if name in CASES:
+        emit(target=CASES[name].target, published=CASES[name].published)
+    for mode in [args.stage] if args.stage in MODES else ["eager", "graphs"]:
+        config = case_config(name, {"device": args.device, **MODES[mode]})
         emit(**{mode: round(training_speed(config, args.seconds), 1)})
+
+
+def time_tianshou(args: argparse.Namespace) -> None:
+    if missing := [name for name in ("tianshou", "envpool") if find_spec(name) is None]:
+        emit(skipped=f"not installed: {', '.join(missing)}")
+        return
+    import torch
+    from peer_tianshou import Tianshou
+
+    from rainbowx.benchmarks.timing import seconds_per_call
+
+    torch.backends.cudnn.benchmark = True
+    config = case_config(args.presets[0], {"replay.capacity": 100_000})
+    seconds = seconds_per_call(Tianshou(config, args.device).advance, args.seconds)
+    emit(unit="steps/s", tianshou=round(config.env.count / seconds, 1))
+
+
+def train_options(device: str) -> list[str]:
+    return ["--device", device, *(["--steps", str(REHEARSED_STEPS)] if device == "cpu" else [])]
+
+
+def time_der(args: argparse.Namespace) -> None:
+    """From the command's start to its end, with next to no evaluation."""
+    command = [sys.executable, "-m", "rainbowx", "train", "--preset", "der", "--game", "pong"]
+    command += ["--set", "evaluation.period=null", "evaluation.max_steps=1", "--out", "der-run"]
+    began = monotonic()
+    subprocess.run([*command, *train_options(args.device)], check=True)
+    emit(run_seconds=round(monotonic() - began, 1), target=DER_TARGET_SECONDS)
+
+
+def time_pong(args: argparse.Namespace) -> None:
+    from learn_pong import time_to_win
+
+    seconds, step = time_to_win(0, Path("pong-run"), train_options(args.device))
+    emit(run_seconds=round(seconds, 1), won_at_step=step, target=PONG_TARGET_SECONDS)
+    if step is None and args.device != "cpu":
+        sys.exit("The run ended before it had won.")
 
 
 def profile(args: argparse.Namespace) -> None:
@@ -138,7 +219,7 @@ def profile(args: argparse.Namespace) -> None:
     on_gpu = args.device != "cpu"
     gpu = torch.cuda.get_device_name(args.device) if on_gpu else None
     emit(machine={**describe_machine(), "gpu": gpu}, preset=PROFILED_PRESET)
-    with learning_loop(preset_config(PROFILED_PRESET, args.device, graphs=True)) as loop:
+    with learning_loop(case_config(PROFILED_PRESET, {"device": args.device})) as loop:
         first = loop.learner.updates
         with torch.profiler.profile() as profiler:
             while loop.learner.updates < first + PROFILED_UPDATES:
@@ -158,16 +239,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"], help="cpu rehearses")
     parser.add_argument("--out", type=Path, default=Path("results/gpu_check"))
-    parser.add_argument("--minutes", type=float, default=8, help="the deadline for everything")
+    parser.add_argument("--minutes", type=float, default=30, help="the deadline for everything")
     parser.add_argument("--seconds", type=float, default=1.5, help="the length of each timing")
+    parser.add_argument("--stages", nargs="+", default=STAGES, choices=STAGES, metavar="NAME")
     parser.add_argument("--presets", nargs="+", default=agents(), choices=agents(), metavar="NAME")
     parser.add_argument(
         "--no-build", dest="build", action="store_false", help="check the installed package"
     )
-    parser.add_argument("--stage", choices=["time", "profile"], help=argparse.SUPPRESS)
+    parser.add_argument("--stage", choices=STAGES, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.stage:
-        {"time": time_preset, "profile": profile}[args.stage](args)
+        special = {
+            "der": time_der,
+            "pong": time_pong,
+            "tianshou": time_tianshou,
+            "profile": profile,
+        }
+        special.get(args.stage, time_preset)(args)
     elif not check(args):
         sys.exit(1)
 

@@ -1,22 +1,25 @@
 """How long `rainbowx train --game pong` takes to reach +18 over its last 16 training games.
 
-python bench/learn_pong.py --out results/pong [--seeds 0 1 2] [-- more options for train]
+python bench/learn_pong.py --out results/pong [--seeds 0 1 2 3 4] [-- more options for train]
 
 The clock starts before the command does. A run is stopped once it gets there, and can be resumed.
 """
 
-import argparse
 import subprocess
 import sys
+from math import inf
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from time import monotonic, sleep
+
+from tables import Table, table_parser
 
 from rainbowx.report.metrics import read_metrics
 
 GOAL, GAMES = 18, 16
-TARGET_SECONDS = 480
-GIVE_UP_SECONDS = 900
+MEDIAN_SECONDS, MEDIAN_STEPS, MOST_SECONDS = 240, 200_000, 420
+GIVE_UP_SECONDS = 600
+COLUMNS = {"seed": ("Seed", ""), "seconds": ("Seconds", ".0f"), "shown_steps": ("Steps", "")}
 
 
 def winning_step(metrics: Path) -> int | None:
@@ -29,6 +32,7 @@ def winning_step(metrics: Path) -> int | None:
 
 
 def time_to_win(seed: int, folder: Path, options: list[str]) -> tuple[float, int | None]:
+    """The seconds that the run took, and the step at which it got there, if it did."""
     if folder.exists():
         sys.exit(f"{folder} exists, and a resumed run would not be timed from its start.")
     command = [sys.executable, "-m", "rainbowx", "train", "--game", "pong", "--seed", str(seed)]
@@ -43,19 +47,24 @@ def time_to_win(seed: int, folder: Path, options: list[str]) -> tuple[float, int
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = table_parser(__doc__)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     parser.add_argument("train_options", nargs="*")
     options = parser.parse_args()
-    print("| Seed | Seconds | Steps |\n|---|---|---|")
-    met = []
+    table = Table(COLUMNS, options.json, train_options=options.train_options)
     for seed in options.seeds:
         seconds, step = time_to_win(seed, options.out / f"seed-{seed}", options.train_options)
-        print(f"| {seed} | {seconds:.0f} | {f'{step:,}' if step else 'not reached'} |", flush=True)
-        met.append(step is not None and seconds <= TARGET_SECONDS)
-    print(f"{sum(met)} of {len(met)} seeds got there within {TARGET_SECONDS} seconds.")
-    return int(not all(met))
+        shown = f"{step:,}" if step else "not reached"
+        table.add(seed=seed, seconds=seconds, steps=step, shown_steps=shown)
+    times = [row["seconds"] if row["steps"] else inf for row in table.rows]
+    steps = median(row["steps"] or inf for row in table.rows)
+    print(
+        f"The median is {median(times):.0f} s and {steps:,.0f} steps, and the slowest took "
+        f"{max(times):.0f} s. The targets are {MEDIAN_SECONDS} s, {MEDIAN_STEPS:,} steps and "
+        f"{MOST_SECONDS} s."
+    )
+    return int(median(times) > MEDIAN_SECONDS or steps > MEDIAN_STEPS or max(times) > MOST_SECONDS)
 
 
 if __name__ == "__main__":

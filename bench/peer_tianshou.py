@@ -33,8 +33,8 @@ from tianshou.utils.net.discrete import ImplicitQuantileNetwork, NoisyLinear
 from tianshou.utils.torch_utils import policy_within_training_step, torch_device
 from torch import Tensor, nn
 
+from rainbowx.benchmarks.replay import Step
 from rainbowx.config.schema import Config
-from rainbowx.envs.pool import Step
 
 
 class Encoder(ModuleWithVectorOutput):
@@ -138,6 +138,6 @@ class Tianshou:
             for _ in range(updates_a_round(config)):
                 self.algorithm.update(self.replay, config.learning.batch_size)
 
-    def store(self, actions: np.ndarray, step: Step) -> None:
+    def store(self, step: Step) -> None:
         ends = {"terminated": step.terminated, "truncated": step.truncated}
-        self.replay.add(Batch(obs=step.obs, act=actions, rew=step.reward, **ends))
+        self.replay.add(Batch(obs=step.obs, act=step.action, rew=step.reward, **ends))

@@ -18,22 +18,19 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from arithmetic import flops_a_step, peak_flops
+from filling import fill_by_agent
 from tables import Table, table_parser
 
-from rainbowx import load_config, load_policy
-from rainbowx.agent.exploration import epsilon_greedy
+from rainbowx import load_config
 from rainbowx.benchmarks.train import learning_loop
 from rainbowx.config.schema import Config
 from rainbowx.machine import cpu_budget
-from rainbowx.run.loop import Loop
 from rainbowx.run.models import read_model
 
 TURNS = 4
 CAPACITY = 100_000
-AGENT_EPSILON = 0.01
 VECTOR_PRESET, VECTOR_ENV = "gym-vector", "CartPole-v1"
 COLUMNS = {
     "preset": ("Preset", ""),
@@ -101,24 +98,6 @@ def best_threads(advance: Callable[[], object], seconds: float) -> int:
     return max(speeds, key=speeds.__getitem__)
 
 
-def fill(loop: Loop, peers: Mapping[str, Any], agent: Path) -> None:
-    """Write over every replay with the same steps, played by `agent`."""
-    policy, envs, rng = load_policy(agent, device="cpu"), loop.envs, np.random.default_rng(0)
-    scores = []
-    for _ in range(loop.replay.capacity // envs.count):
-        actions = epsilon_greedy(policy.values(envs.obs), AGENT_EPSILON, rng)
-        envs.send(actions)
-        step = envs.receive()
-        loop.replay.add(step.obs, actions, step.reward, step.next_obs, *step[3:5])
-        for peer in peers.values():
-            peer.store(actions, step)
-        scores += [game.score for game in step.games]
-    played = f"a mean of {np.mean(scores):,.1f} in {len(scores)} games" if scores else "no game"
-    print(
-        f"The replay holds {len(loop.replay):,} steps; the agent ended {played}.", file=sys.stderr
-    )
-
-
 def compare(preset: str, game: str, options: Namespace, threads: dict[str, int]) -> dict[str, Any]:
     """One row. `threads` keeps each peer's best count from one game to the next."""
     task = "env.id" if preset == VECTOR_PRESET else "env.game"
@@ -128,7 +107,7 @@ def compare(preset: str, game: str, options: Namespace, threads: dict[str, int])
         contenders = {"rainbowx": (loop.advance, torch.get_num_threads())}
         peers = {name: make(config) for name, make in case.peers.items()}
         if options.agent:
-            fill(loop, peers, options.agent)
+            fill_by_agent(loop, peers.values(), options.agent)
         for name, peer in peers.items():
             if name not in threads:
                 threads[name] = best_threads(peer.advance, options.seconds / 6)

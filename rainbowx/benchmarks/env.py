@@ -49,8 +49,8 @@ def bare_stepper(stack: ExitStack, game: str) -> Stepper:
     return random_stepper(step, len(buttons))
 
 
-def pool_stepper(stack: ExitStack, env_id: str) -> Stepper:
-    pool = stack.enter_context(EnvPool(GymSettings(env_id), ENVIRONMENTS, seed=0))
+def pool_stepper(stack: ExitStack, settings: GymSettings) -> Stepper:
+    pool = stack.enter_context(EnvPool(settings, ENVIRONMENTS, seed=0))
 
     def step(actions: np.ndarray) -> None:
         pool.send(actions)
@@ -85,7 +85,7 @@ def run() -> list[Measurement]:
             "Pong, the bare emulator": bare_stepper(stack, "pong"),
             "Pong, in this process": vector_stepper(stack, "pong", 0),
             f"Pong, workers={workers}": vector_stepper(stack, "pong", workers),
-            "CartPole-v1, in this process": pool_stepper(stack, "CartPole-v1"),
+            "CartPole-v1, in this process": pool_stepper(stack, GymSettings("CartPole-v1")),
         }
         seconds = side_by_side(steppers, seconds=1.0)
     return [

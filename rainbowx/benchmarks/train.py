@@ -7,7 +7,7 @@ from time import perf_counter
 from rainbowx.benchmarks.timing import Measurement
 from rainbowx.config.loading import amend, load_config
 from rainbowx.config.schema import Config
-from rainbowx.device.backends import open_backend, torch_settings
+from rainbowx.device.backends import Backend, open_backend, torch_settings
 from rainbowx.envs.pool import EnvPool
 from rainbowx.run.loop import Loop
 from rainbowx.run.resources import share_cpu
@@ -19,7 +19,7 @@ CASES = (("fast", "pong"), ("rainbow", "pong"), ("der", "pong"), ("dqn", "pong")
 
 
 @contextmanager
-def learning_loop(config: Config) -> Iterator[Loop]:
+def learning_loop(config: Config, backend: Backend | None = None) -> Iterator[Loop]:
     """The loop of `config` after a short warm-up and its first updates.
 
     Its ε is already at the end of its schedule, so that it pays for acting at every step.
@@ -32,7 +32,7 @@ def learning_loop(config: Config) -> Iterator[Loop]:
         schedule = config.exploration.epsilon
         changes["exploration.epsilon"] = schedule.start if schedule.end is None else schedule.end
     config = amend(config, changes.items())
-    backend = open_backend(config.device, config.graphs)
+    backend = backend or open_backend(config.device, config.graphs)
     cpu = share_cpu(config, backend.device.type == "cuda")
     with (
         torch_settings(cpu.threads, backend.device, config.deterministic),
