@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
@@ -12,13 +13,16 @@ from rainbowx.agent.exploration import epsilon_greedy
 from rainbowx.agent.policy import Policy
 from rainbowx.config.schema import Config
 from rainbowx.envs.pool import EnvPool
-from rainbowx.envs.settings import EnvSettings, GymSettings
+from rainbowx.envs.settings import AtariSettings, EnvSettings, GymSettings
 from rainbowx.run.seeds import Stream, derive
 
 MOST_ENVIRONMENTS = 32
 GYM_STEP_LIMIT = 100_000
 """Stops a game in an environment that has no limit of its own."""
 STATES_A_PASS = 64
+MOST_REMEMBERED_STATES = 1 << 16
+
+Values = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -83,16 +87,12 @@ def play_games(
     """
     scores = Scores([], [])
     rng = np.random.default_rng(seed)
-    noise = None
-    if policy is not None and protocol.noise:
-        noise = torch.Generator(policy.device).manual_seed(seed)
+    values = None if policy is None else _value_function(policy, protocol, member, seed)
 
     def choose(pool: EnvPool, playing: np.ndarray) -> np.ndarray:
-        if policy is None or protocol.epsilon == 1:
+        if values is None or protocol.epsilon == 1:
             return rng.integers(pool.spec.actions, size=np.count_nonzero(playing))
-        return epsilon_greedy(
-            policy.values(pool.obs[playing], member, noise), protocol.epsilon, rng
-        )
+        return epsilon_greedy(values(pool.obs[playing]), protocol.epsilon, rng)
 
     for first in range(0, games, MOST_ENVIRONMENTS):
         count = min(MOST_ENVIRONMENTS, games - first)
@@ -113,6 +113,31 @@ def play_for(steps: int, play: Callable[[int, int], Scores], seed: int) -> Score
         games = min(len(scores.lengths), left // max(scores.lengths, default=1))
         scores += play(max(1, games), derive(seed, Stream.EVALUATION, len(scores.lengths)))
     return scores
+
+
+def _value_function(policy: Policy, protocol: Protocol, member: int | None, seed: int) -> Values:
+    noise = torch.Generator(policy.device).manual_seed(seed) if protocol.noise else None
+    values = partial(policy.values, member=member, noise=noise)
+    # A user's module might give other values for the same observation.
+    homes = {type(module).__module__.partition(".")[0] for module in policy.modules()}
+    repeats = noise is None and homes <= {"rainbowx", "torch"}
+    worthwhile = isinstance(protocol.env, AtariSettings) and policy.device.type == "cpu"
+    return _remembering(values) if repeats and worthwhile else values
+
+
+def _remembering(values: Values) -> Values:
+    """The longest games are those stuck in a loop, which need the network only once round it."""
+    known: dict[int, np.ndarray] = {}
+
+    def recall(obs: np.ndarray) -> np.ndarray:
+        if len(known) > MOST_REMEMBERED_STATES:
+            known.clear()
+        keys = [hash(stack.tobytes()) for stack in obs]
+        if new := {key: row for row, key in enumerate(keys) if key not in known}:
+            known.update(zip(new, values(obs[list(new.values())]), strict=True))
+        return np.array([known[key] for key in keys])
+
+    return recall
 
 
 def _play_one_each(

@@ -2,11 +2,14 @@ import itertools
 import json
 import shutil
 from statistics import fmean
+from zlib import crc32
 
+import numpy as np
 import pytest
 
 import rainbowx as rx
-from rainbowx.envs.settings import GymSettings
+from rainbowx.envs.settings import AtariSettings, GymSettings
+from rainbowx.run import evaluation
 from rainbowx.run.evaluation import Protocol, play_games
 from tests.envs.toys import Counter
 
@@ -104,3 +107,25 @@ def test_named_code_needs_trust(cli, tmp_path):
 def test_bad_input_is_named(cli, pong_run, options, cause):
     code, out, err = cli("eval", pong_run, *options)
     assert (code, out) == (2, "") and cause in err
+
+
+def test_a_stuck_game_needs_the_network_only_once_round_its_loop(pong_run, monkeypatch):
+    policy, passes = rx.load_policy(pong_run), []
+
+    def values(obs, **_):
+        """Never FIRE, without which Breakout stands still."""
+        passes.append(len(obs))
+        return np.eye(4)[np.where(obs.sum((1, 2, 3)) % 3, 2, 3)]
+
+    monkeypatch.setattr(policy, "values", values)
+    protocol, seen = Protocol(AtariSettings("breakout"), 0, False, 300), []
+
+    def play():
+        play_games(policy, protocol, 2, 0, watch=lambda pool, _: seen.append(crc32(pool.obs)))
+
+    play()
+    assert sum(passes) < 300
+    passes.clear()
+    monkeypatch.setattr(evaluation, "_remembering", lambda values: values)
+    play()
+    assert sum(passes) == 600 and seen[:300] == seen[300:] and len(set(seen)) > 5
