@@ -8,9 +8,8 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
 
-from rainbowx.cli.options import add_trust_option
+from rainbowx.cli.options import add_trust_option, count, number
 from rainbowx.cli.output import output_path
 from rainbowx.errors import InputError
 from rainbowx.extras import require_extra
@@ -23,21 +22,43 @@ def configure(parser: ArgumentParser) -> None:
     add("models", nargs="+", metavar="DIR_OR_MODEL", help="a run, its snapshots/, or model files")
     add("--video", metavar="FILE", help="write this .mp4 or .gif, in place of opening a window")
     add("--snapshots", action="store_true", help="play the run's snapshots, from first to last")
-    add("--clips", default=CLIPS, metavar="N", help=f"the most snapshots (default: {CLIPS})")
-    add("--episodes", default=1, metavar="N", help="games for each model (default: 1)")
+    add(
+        "--clips",
+        type=count(1),
+        default=CLIPS,
+        metavar="N",
+        help=f"the most snapshots (default: {CLIPS})",
+    )
+    add(
+        "--episodes",
+        type=count(1),
+        default=1,
+        metavar="N",
+        help="games for each model (default: 1)",
+    )
     add(
         "--max-steps",
+        type=count(1),
         metavar="N",
         help=f"cut games off here (default: as in evaluation; at most {CLIP_STEPS} in a film)",
     )
-    add("--epsilon", metavar="P", help="the chance of a random action (default: as in evaluation)")
-    add("--seed", default=0, metavar="S", help="chooses the games (default: 0)")
-    add("--fps", metavar="N", help="steps a second (default: the game's natural pace)")
+    add(
+        "--epsilon",
+        type=number(0, 1),
+        metavar="P",
+        help="the chance of a random action (default: as in evaluation)",
+    )
+    add("--seed", type=count(0), default=0, metavar="S", help="chooses the games (default: 0)")
+    add(
+        "--fps",
+        type=number(0.1, 1000),
+        metavar="N",
+        help="steps a second (default: the game's natural pace)",
+    )
     add_trust_option(parser)
 
 
 def run(args: Namespace) -> None:
-    _read_numbers(args)
     paths = _find_models(args)
     require_extra("video", "rainbowx play")
     out = None if args.video is None else output_path(args.video, (".mp4", ".gif"), "--video")
@@ -89,28 +110,6 @@ def run(args: Namespace) -> None:
                 print(f"after {model.step:,} steps: score {score:,g} in {length:,} steps")
     if out is not None:
         print(f"Wrote {out}")
-
-
-def _read_numbers(args: Namespace) -> None:
-    from pydantic import Field, TypeAdapter, ValidationError
-
-    from rainbowx.config.fields import Count, PositiveCount, Share
-
-    kinds: dict[str, Any] = {
-        "clips": PositiveCount,
-        "episodes": PositiveCount,
-        "max_steps": PositiveCount,
-        "epsilon": Share,
-        "seed": Count,
-        "fps": Annotated[float, Field(ge=0.1, le=1000)],
-    }
-    for name, kind in kinds.items():
-        if (text := getattr(args, name)) is not None:
-            try:
-                setattr(args, name, TypeAdapter(kind).validate_python(text))
-            except ValidationError as error:
-                option, reason = name.replace("_", "-"), error.errors()[0]["msg"]
-                raise InputError(f"--{option} cannot be '{text}'. {reason}.") from None
 
 
 def _find_models(args: Namespace) -> list[Path]:

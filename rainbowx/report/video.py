@@ -18,8 +18,7 @@ from rainbowx.storage import replacing
 
 MOST_GIF_PICTURES_PER_SECOND = 50
 """Browsers slow down a GIF that is any faster."""
-UNCHANGED = 255
-"""The transparent entry of a GIF's palette."""
+GIF_COLORS = 256
 
 Show = Callable[[Image.Image], None]
 
@@ -73,17 +72,25 @@ def _gif(file: IO[bytes], frames_per_second: float) -> Iterator[Show]:
         if (number := next(numbers)) % stride:
             return
         image = image if shown is None else image.resize(shown.size)
-        indexed = image.quantize(UNCHANGED, Image.Quantize.FASTOCTREE)
-        indexed.putpalette(bytes(indexed.getpalette() or []).ljust(3 * 256, b"\0"))
         if shown is None:
+            box, unchanged = (0, 0, *image.size), None
+        else:
+            difference = ImageChops.difference(image, shown)
+            box = difference.getbbox() or (0, 0, 1, 1)
+            red, green, blue = map(np.asarray, difference.crop(box).split())
+            unchanged = Image.fromarray(red | green | blue == 0)
+        indexed = image.crop(box).quantize(GIF_COLORS - 1, Image.Quantize.FASTOCTREE)
+        # A palette is stored with every picture, so it has just the colours used and a clear one.
+        clear = int(np.asarray(indexed).max()) + 1
+        indexed.putpalette(bytes(indexed.getpalette() or [])[: 3 * clear] + bytes(3))
+        if unchanged is None:
             file.writelines(getheader(indexed.copy(), info={"loop": 0})[0])
         else:
-            red, green, blue = map(np.asarray, ImageChops.difference(image, shown).split())
-            indexed.paste(UNCHANGED, mask=Image.fromarray(red | green | blue == 0))
+            indexed.paste(clear, mask=unchanged)
         # GIF counts in hundredths of a second. Rounding the times, not the gaps, keeps the pace.
         start, end = (round(100 * n / frames_per_second) for n in (number, number + stride))
-        layer = {"transparency": UNCHANGED, "disposal": 1, "include_color_table": True}
-        file.writelines(getdata(indexed, duration=10 * (end - start), **layer))  # type: ignore[arg-type]
+        layer = {"transparency": clear, "disposal": 1, "include_color_table": True}
+        file.writelines(getdata(indexed, box[:2], duration=10 * (end - start), **layer))
         shown = image
 
     yield add

@@ -75,3 +75,10 @@ def test_a_contact_sheet_puts_all_rows_on_the_scale_of_the_first(shape):
     sheet = np.asarray(contact_sheet({"a": first, "b": first * 0.5 + 0.1}))
     top, bottom = BAR_PIXELS + 80, len(sheet) - 80
     assert sheet[[top, top, bottom, bottom], [80, 240, 80, 240], 0].tolist() == [0, 255, 26, 153]
+
+
+def test_a_gif_pays_only_for_what_moves(tmp_path):
+    pictures = moving_square(30, 448, 320).repeat(2, 0)
+    write(tmp_path / "a.gif", pictures, 15)
+    np.testing.assert_array_equal(read_gif(tmp_path / "a.gif")[0], pictures)
+    assert (tmp_path / "a.gif").stat().st_size < 6_000
