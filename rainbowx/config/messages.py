@@ -54,6 +54,8 @@ def explain(error: ValidationError) -> str:
             reason += "." + did_you_mean(str(value), finding["ctx"]["expected"].split("'")[1::2])
         if finding["type"] == "model_type":
             reason = "it is a group of settings, and takes no single value"
+            if value is None:
+                reason = "it is a group with nothing in it. Indent its settings, or remove it"
         reasons.setdefault(head, []).append(reason)
     lines = (head + ", or ".join(dict.fromkeys(own)) for head, own in reasons.items())
     return "\n".join(line if line.endswith((".", "?")) else f"{line}." for line in lines)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.reader import ReaderError
 
 from rainbowx.errors import InputError
 
@@ -47,6 +48,10 @@ _Dumper.add_representer(list, _Dumper.represent_list)
 def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         value = yaml.load(text, _Loader)
+    except ReaderError as error:
+        raise InputError(
+            f"{source} is not text in UTF-8: {error.reason}, at position {error.position}."
+        ) from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{source} is not valid YAML: {error}") from None
     # Aliases can make a small text stand for an endless or enormous value.

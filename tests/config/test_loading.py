@@ -156,3 +156,15 @@ def test_a_wrong_file_is_refused_with_its_cause(content, cause, tmp_path):
     (tmp_path / "mine.yaml").write_text(content)
     with pytest.raises(InputError, match=cause):
         pong(tmp_path / "mine.yaml")
+
+
+def test_a_group_whose_lines_are_all_commented_out_is_named(tmp_path):
+    (tmp_path / "a.yaml").write_text("replay:\n  # n_step: 5\n")
+    with pytest.raises(ValueError, match=r"replay.*nothing in it"):
+        load_config(tmp_path / "a.yaml")
+
+
+def test_a_legacy_encoding_is_named(tmp_path):
+    (tmp_path / "a.yaml").write_text("# café\nseed: 1\n", "cp1252")
+    with pytest.raises(ValueError, match="not text in UTF-8"):
+        load_config(tmp_path / "a.yaml")
