@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from rainbowx import load_config
+
 EXAMPLE = Path(__file__).parents[1] / "docs/examples/trading"
 
 
@@ -75,3 +77,20 @@ def test_training_draws_a_chart_at_each_evaluation(tmp_path):
     out = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
     assert out.count("buy-and-hold gives 0.69") == 2
     assert len(list((tmp_path / "run/charts").glob("*.png"))) == 2
+
+
+def test_other_columns_may_be_in_any_encoding(trading, table, tmp_path):
+    table.assign(Name="Société").to_csv(tmp_path / "a.csv", index=False, encoding="cp1252")
+    assert len(trading.read_prices(tmp_path / "a.csv")) == 501
+
+
+@pytest.mark.parametrize(("low", "cause"), [("", "no values under low"), ("inf", "the low 'inf'")])
+def test_a_column_without_prices_is_named(trading, table, tmp_path, low, cause):
+    table.assign(Low=low).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(ValueError, match=cause):
+        trading.read_prices(tmp_path / "a.csv")
+
+
+def test_the_agent_takes_no_normalisation_from_the_default_preset(trading):
+    network = load_config(EXAMPLE / "trading.yaml").network
+    assert not (network.layer_norm or network.centered or network.ranged)

@@ -1,5 +1,7 @@
 """Daily prices, from a CSV file or from the GOOG sample that matplotlib ships."""
 
+from math import inf
+
 import pandas as pd
 from matplotlib.cbook import get_sample_data
 
@@ -21,7 +23,8 @@ def read_prices(
     if csv is None:
         table = pd.DataFrame(get_sample_data("goog.npz")["price_data"])
     else:
-        table = pd.read_csv(csv, sep=None, engine="python", dtype=str, encoding="utf-8-sig")
+        decoding = {"encoding": "utf-8-sig", "encoding_errors": "replace"}
+        table = pd.read_csv(csv, sep=None, engine="python", dtype=str, **decoding)
         table = _parse(csv, table, date_format, decimal, thousands)
     table = table.set_index("date").sort_index()
     if table.index.has_duplicates:
@@ -44,7 +47,10 @@ def _parse(
     if missing := [name for name in needed if name not in text]:
         raise ValueError(f"The first line of {csv} has no column {', '.join(missing)}.")
     text = text[needed + ["adj_close"] * ("adj_close" in text)].apply(lambda c: c.str.strip())
-    text = text.mask(text == "").dropna()
+    text = text.mask(text == "")
+    if empty := [name for name in text if text[name].isna().all()]:
+        raise ValueError(f"{csv} has no values under {', '.join(empty)}.")
+    text = text.dropna()
     table = pd.DataFrame(index=text.index)
     for name, column in text.items():
         if name == "date":
@@ -55,7 +61,7 @@ def _parse(
             marks = {".": "?", decimal: ".", **({thousands: ""} if thousands else {})}
             table[name] = pd.to_numeric(column.str.translate(str.maketrans(marks)), errors="coerce")
             option = "decimal or thousands"
-        if (unread := table[name].isna()).any():
+        if (unread := table[name].isna() | table[name].isin([inf, -inf])).any():
             raise ValueError(
                 f"{csv}: cannot read the {name} '{column[unread].iloc[0]}'. "
                 f"Fix it, or set {option} in env.kwargs."

@@ -4,7 +4,14 @@
 steps: null
 updates: 20k
 env: {id: "trading:Trading", count: 1, eval_kwargs: {split: test}}
-network: {encoder: {kind: mlp, layers: [500, 500]}, hidden: 500, dueling: none, noisy: false}
+network:
+  encoder: {kind: mlp, layers: [500, 500]}
+  hidden: 500
+  dueling: none
+  noisy: false
+  layer_norm: false
+  centered: false
+  ranged: false
 returns: {kind: scalar, loss: squared}
 bootstrap: greedy
 replay: {capacity: 100k, n_step: 1, alpha: 0}
