@@ -47,8 +47,7 @@ def choose_labels(methods: Sequence[Flat], groups: Sequence[list[RunFolder]]) ->
             derived = _derived_labels(methods)
             yield [own or label for own, label in zip(given, derived, strict=True)]
             yield derived
-        homes = [Path(os.path.commonpath([run.path.absolute() for run in own])) for own in groups]
-        yield [home.resolve().name for home in homes]
+        yield [_home(runs).name for runs in groups]
         yield [runs[0].path.resolve().name for runs in groups]
         yield [str(runs[0].path) for runs in groups]
 
@@ -57,6 +56,12 @@ def choose_labels(methods: Sequence[Flat], groups: Sequence[list[RunFolder]]) ->
 
 def _distinct(labels: list[str]) -> bool:
     return all(labels) and len(set(labels)) == len(labels)
+
+
+def _home(runs: list[RunFolder]) -> Path:
+    """The folder that holds them. A sweep's folder says more than the name that it gave a run."""
+    home = Path(os.path.commonpath([run.path.absolute() for run in runs])).resolve()
+    return home.parent if re.search(r"-seed\d+$", home.name) else home
 
 
 def _given_label(runs: list[RunFolder]) -> str:

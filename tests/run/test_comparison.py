@@ -52,3 +52,8 @@ def test_a_given_name_is_kept_but_a_sweeps_holds_only_within_it(tmp_path):
     write_run(tmp_path / "b/1", preset="drq").label.write_text("Ours\r\n", "utf-8-sig")
     write_run(tmp_path / "b/2", preset="ren")
     assert list(sizes(tmp_path)) == ["der, replay.n_step=1", "Ours", "ren"]
+
+
+def test_a_sweep_of_one_run_is_named_after_its_folder(tmp_path):
+    write_run(tmp_path / "mine" / "pong-seed0")
+    assert sizes(tmp_path) == {"mine": 1}
