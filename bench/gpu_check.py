@@ -58,7 +58,7 @@ MODES = {
     "both": {"precision": "bfloat16", "compile": True},
 }
 SHOWN = ("counts", *MODES, "tianshou", "run_seconds", "won_at_step", "target", "skipped")
-REHEARSED_STEPS = 64
+REHEARSAL = ["--envs", "1", "--steps", "40", "--set", "learning.warmup_steps=32"]
 CLOSING_SECONDS = 5
 RESULT = "result: "
 
@@ -189,13 +189,14 @@ def time_tianshou(args: argparse.Namespace) -> None:
 
 
 def train_options(device: str) -> list[str]:
-    return ["--device", device, *(["--steps", str(REHEARSED_STEPS)] if device == "cpu" else [])]
+    return ["--device", device, *(REHEARSAL if device == "cpu" else [])]
 
 
 def time_der(args: argparse.Namespace) -> None:
     """From the command's start to its end, with next to no evaluation."""
     command = [sys.executable, "-m", "rainbowx", "train", "--preset", "der", "--game", "pong"]
-    command += ["--set", "evaluation.period=null", "evaluation.max_steps=1", "--out", "der-run"]
+    command += ["--set", "evaluation.period=null", "evaluation.max_steps=1"]
+    command += ["evaluation.episodes=1", "--out", "der-run"]
     began = monotonic()
     subprocess.run([*command, *train_options(args.device)], check=True)
     emit(run_seconds=round(monotonic() - began, 1), target=DER_TARGET_SECONDS)

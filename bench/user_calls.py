@@ -41,7 +41,7 @@ COLUMNS = {
 }
 PICTURES = ((210, 160), (480, 640))
 EVALUATED_GAMES, EVALUATED_STEPS = 8, 250
-SWEPT_RUNS = 4
+SWEPT_RUNS = 2
 NOT_ATARI_AGENTS = ("gym-image", "gym-vector", "random")
 Rows = Iterator[Measurement]
 
@@ -130,6 +130,7 @@ def runs(options: Namespace, folder: Path) -> Rows:
 
 def sweep(options: Namespace, folder: Path) -> Rows:
     short = ["--env", "CartPole-v1", "--steps", 64, "--device", "cpu"]
+    short += ["--set", "learning.warmup_steps=32"]
     alone = command_seconds("train", *short, "--out", folder / "alone")
     yield Measurement("rainbowx train", "one run of 64 steps", alone, "s")
     command = ["sweep", *short, "--seeds", *range(SWEPT_RUNS), "--out", folder / "sweep"]
