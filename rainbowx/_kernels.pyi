@@ -4,48 +4,69 @@ from typing import Any
 from numpy.typing import NDArray
 
 _Array = NDArray[Any]
+_Arrays = Sequence[_Array]
 
+def empty(size: int, /) -> _Array: ...
 def linear(
-    threads: int, x: _Array, parameters: Sequence[_Array], noise: _Array | None, /
-) -> _Array: ...
-def linear_gradients(
+    threads: int, x: _Array, noise: _Array | None, weights: _Arrays, biases: _Arrays, y: _Array, /
+) -> None: ...
+def linear_input_gradient(
     threads: int,
     x: _Array,
-    parameters: Sequence[_Array],
     noise: _Array | None,
     y_gradient: _Array,
-    of_x: bool,
+    weights: _Arrays,
+    only_nonzero: bool,
+    x_gradient: _Array,
     /,
-) -> list[_Array]: ...
+) -> None: ...
+def linear_weight_gradient(
+    threads: int, x: _Array, noise: _Array | None, y_gradient: _Array, gradients: _Arrays, /
+) -> None: ...
+def linear_bias_gradient(
+    x: _Array, noise: _Array | None, y_gradient: _Array, gradients: _Arrays, /
+) -> None: ...
 def adam(
     threads: int,
-    gradients: Sequence[_Array],
-    state: Sequence[_Array],
-    rate: float,
+    plain: Sequence[_Arrays],
+    factored: Sequence[tuple[_Array, _Array | None, _Array, _Arrays]],
+    rate: _Array,
+    count: _Array,
     beta1: float,
     beta2: float,
     eps: float,
-    count: float,
     clip: float | None,
     each_tensor: bool,
+    norm: _Array,
     /,
-) -> float: ...
+) -> None: ...
+def quantile_loss(
+    threads: int,
+    values: _Array,
+    goals: _Array,
+    fractions: _Array,
+    kappa: float,
+    losses: _Array,
+    errors: _Array,
+    slopes: _Array,
+    /,
+) -> None: ...
 
 class Patches:
     def __init__(
         self,
-        threads: int,
         pixels: _Array,
         center: _Array | None,
         scale: float,
-        windows: Sequence[tuple[int, int]],
+        stages: Sequence[tuple[int, int, int, bool, bool, bool]],
         /,
     ) -> None: ...
+    def find(self, threads: int, /) -> None: ...
     @property
     def distinct(self) -> list[int]: ...
 
 class Convolution:
-    def __init__(self, threads: int, patches: Patches, parameters: Sequence[_Array], /) -> None: ...
-    @property
-    def output(self) -> _Array: ...
-    def gradients(self, threads: int, output_gradient: _Array, /) -> list[_Array]: ...
+    def forward(
+        self, threads: int, patches: Patches, parameters: _Arrays, output: _Array, keep: bool, /
+    ) -> None: ...
+    def backward(self, threads: int, output_gradient: _Array, gradients: _Arrays, /) -> None: ...

@@ -2,14 +2,24 @@
 
 #include <span>
 
-#include "simd.h"
+#include "weight_gradient.h"
 
 namespace rainbowx::kernels {
+
+struct AdamState {
+  float *parameter, *first, *second;
+};
 
 struct AdamTensor {
   Index size;
   const float* gradient;
-  float *parameter, *first, *second;
+  AdamState state;
+};
+
+// A dense layer's weights, whose gradient is made as it is used and never stored.
+struct AdamLayer {
+  WeightGradient gradient;
+  AdamState mean, sigma;
 };
 
 struct AdamSettings {
@@ -20,6 +30,7 @@ struct AdamSettings {
 };
 
 // Returns the global norm of the gradients before clipping.
-double adam_step(int threads, std::span<const AdamTensor> tensors, const AdamSettings& settings);
+double adam_step(int threads, std::span<const AdamTensor> tensors,
+                 std::span<const AdamLayer> layers, const AdamSettings& settings);
 
 }  // namespace rainbowx::kernels

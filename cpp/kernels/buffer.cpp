@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <mutex>
@@ -23,17 +24,25 @@ struct Spare {
   Spare* next;
 };
 
-std::mutex mutex;
-std::array<Spare*, 64> spares;  // By the logarithm of their size.
-std::size_t spare_bytes;
+struct alignas(kLineBytes) Pool {
+  std::mutex mutex;
+  std::array<Spare*, 64> spares;  // By the logarithm of their size.
+};
+
+// A block goes back to the thread that took it, in whose cache it may still be.
+std::array<Pool, 32> pools;
+std::atomic<unsigned> threads_seen;
+thread_local const int own_pool = threads_seen++ % pools.size();
+std::atomic<std::size_t> spare_bytes;
 
 }  // namespace
 
 Buffer<std::byte> borrow_bytes(std::size_t bytes) {
   if (bytes > kMaxBytes) throw std::bad_alloc();
   bytes = std::bit_ceil(std::max(bytes, kLineBytes));
-  const GiveBack home{std::countr_zero(bytes)};
+  const GiveBack home{own_pool, std::countr_zero(bytes)};
   {
+    auto& [mutex, spares] = pools[home.pool];
     const std::lock_guard lock(mutex);
     if (Spare* spare = spares[home.size_class]) {
       spares[home.size_class] = spare->next;
@@ -52,8 +61,9 @@ Buffer<std::byte> borrow_bytes(std::size_t bytes) {
 
 void GiveBack::operator()(void* block) const noexcept {
   const std::size_t bytes = std::size_t{1} << size_class;
-  const std::lock_guard lock(mutex);
   if (spare_bytes + bytes > kMaxSpareBytes) return std::free(block);
+  auto& [mutex, spares] = pools[pool];
+  const std::lock_guard lock(mutex);
   spares[size_class] = new (block) Spare{spares[size_class]};
   spare_bytes += bytes;
 }

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 
 namespace rainbowx::kernels {
 
 struct GiveBack {
-  int size_class = 0;
+  int pool = 0, size_class = 0;
   void operator()(void* block) const noexcept;
 };
 
@@ -21,6 +22,12 @@ template <typename T>
 Buffer<T> borrow(std::size_t count) {
   auto block = borrow_bytes(count * sizeof(T));
   return {reinterpret_cast<T*>(block.release()), block.get_deleter()};
+}
+
+inline Buffer<float> borrow_zeros(std::size_t count) {
+  auto values = borrow<float>(count);
+  std::fill_n(values.get(), count, 0.0f);
+  return values;
 }
 
 }  // namespace rainbowx::kernels

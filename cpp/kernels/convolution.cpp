@@ -1,279 +1,391 @@
 #include "convolution.h"
 
+#include <cstdlib>
+#include <limits>
+
+// A field's activation is a sum over its taps, each the product of one row below with that tap's
+// weights. Fields that differ still share most of those products, so each is made once.
 namespace rainbowx::kernels {
 namespace {
 
-constexpr Index kTileRows = 6;
-constexpr Index kRunFields = 10 * kTileRows;  // Their rows stay in the first-level cache.
+using Layer = Convolution::Layer;
 
-// A block of sums, kChannelStep wide, that stays in registers.
-template <Index kRows>
-struct Tile {
-  Vec low[kRows] = {}, high[kRows] = {};
+constexpr Index kRunFields = 512;  // Their sums and products stay in the second-level cache.
 
-  // Adds left(row, k) × the kChannelStep values at right(k), for each k below `depth`.
-  template <typename Left, typename Right>
-  RAINBOWX_INLINE void add_products(Index depth, const Left& left, const Right& right) {
-#pragma GCC unroll 2
-    for (Index k = 0; k < depth; ++k) {
-      const Vec right_low = load(right(k)), right_high = load(right(k) + kLanes);
-#pragma GCC unroll 8
-      for (Index row = 0; row < kRows; ++row) {
-        low[row] += right_low * left(row, k);
-        high[row] += right_high * left(row, k);
-      }
-    }
+// The distinct rows that one tap reads, over a run of fields.
+class TapSources {
+ public:
+  explicit TapSources(Index rows) : places_(borrow<std::int32_t>(rows)) {
+    std::fill_n(places_.get(), rows, -1);
   }
 
-  // Adds the first `rows` rows to the memory at to(row).
-  template <typename To>
-  RAINBOWX_INLINE void add_to(Index rows, const To& to) const {
-#pragma GCC unroll 8
-    for (Index row = 0; row < kRows; ++row) {
-      if (row >= rows) break;
-      float* at = to(row);
-      store(at, load(at) + low[row]);
-      store(at + kLanes, load(at + kLanes) + high[row]);
+  RAINBOWX_INLINE void find(const Shard::Fields& fields, Index taps, Index tap, Range run) {
+    for (Index i = 0; i < count; ++i) places_[rows[i]] = -1;
+    std::int32_t found = 0;
+    for (Index i = 0; i < run.size(); ++i) {
+      const std::int32_t row = fields.sources[(run.begin + i) * taps + tap], known = places_[row];
+      // No branch: whether a row is new cannot be foreseen.
+      rows[found] = row;
+      of_field[i] = places_[row] = known + (known >> 31 & (found + 1));
+      found -= known >> 31;
     }
+    count = found;
   }
+
+  Index count = 0;
+  std::int32_t rows[kRunFields];
+  std::int32_t of_field[kRunFields];  // A place in `rows`.
+
+ private:
+  Buffer<std::int32_t> places_;
 };
 
-// One layer as a product: each field reads `taps` rows of `input`, side by side.
-struct Layer {
-  Layer(const Patches& patches, std::span<const Filters<const float>> layers,
-        const Activations& activations, std::size_t index)
-      : filters(layers[index]),
-        fields(patches.levels[index].count),
-        taps(patches.levels[index].taps),
-        sources(patches.levels[index].sources.get()),
-        input(index ? activations[index - 1].get() : patches.cells.get()),
-        in(index ? layers[index - 1].count : patches.cell_size),
-        in_padded(round_up(in, kChannelStep)),
-        out_padded(round_up(filters.count, kChannelStep)),
-        columns(taps * in) {
-    const Index side = index ? 1 : patches.cell_side, channels = in / (side * side);
-    const Index kernel = patches.levels[index].kernel;
-    Index* column = columns.data();
-    for (Index top = 0; top < kernel; top += side) {
-      for (Index left = 0; left < kernel; left += side) {
-        for (Index channel = 0; channel < channels; ++channel) {
-          for (Index y = top; y < top + side; ++y) {
-            for (Index x = left; x < left + side; ++x)
-              *column++ = (y * kernel + x) * channels + channel;
-          }
-        }
-      }
+// Calls visit(run of fields, sources, tap, first filter of a strip).
+template <typename Visit>
+RAINBOWX_INLINE inline void for_each_tap(const Layer& layer, const Shard::Fields& fields,
+                                         const Rows& below, const Visit& visit) {
+  TapSources sources(below.count + 1);
+  const Index runs = ceil_div(fields.count, kRunFields);
+  for (Index part = 0; part < runs; ++part) {
+    const Range run = share(fields.count, part, runs);
+    for (Index tap = 0; tap < layer.taps; ++tap) {
+      sources.find(fields, layer.taps, tap, run);
+      for (Index filter = 0; filter < layer.padded; filter += kSpan)
+        visit(run, sources, tap, filter);
     }
-  }
-
-  Index source(Index field, Index tap) const { return sources[field * taps + tap] * in_padded; }
-
-  const Filters<const float> filters;
-  const Index fields, taps;
-  const std::int32_t* const sources;
-  const float* const input;
-  const Index in, in_padded, out_padded;
-  std::vector<Index> columns;  // [taps, in]: where a filter keeps the weight of each.
-};
-
-Buffer<float> forward(int threads, const Layer& layer) {
-  const Index depth = layer.taps * layer.in, out = layer.out_padded;
-  const auto panels = borrow<float>((depth + 1) * out);  // [panel, weights then bias, step]
-  for_each_run(threads, out, kChannelStep, [&](Index begin, Index) RAINBOWX_INLINE {
-    float* panel = &panels[begin * (depth + 1)];
-    const Index count = std::min(kChannelStep, layer.filters.count - begin);
-    if (count < kChannelStep) std::fill_n(panel, (depth + 1) * kChannelStep, 0.0f);
-    for (Index k = 0; k < depth; ++k) {
-      const float* weight = layer.filters.weight + begin * depth + layer.columns[k];
-      for (Index i = 0; i < count; ++i) panel[k * kChannelStep + i] = weight[i * depth];
-    }
-    std::copy_n(layer.filters.bias + begin, count, panel + depth * kChannelStep);
-  });
-  auto output = borrow<float>(round_up(layer.fields, kTileRows) * out);
-  for_each_run(threads, layer.fields, kRunFields, [&](Index begin, Index end) RAINBOWX_INLINE {
-    for (Index filter = 0; filter < out; filter += kChannelStep) {
-      const float* panel = &panels[filter * (depth + 1)];
-      for (Index field = begin; field < end; field += kTileRows) {
-        Tile<kTileRows> tile;
-        for (Index tap = 0; tap < layer.taps; ++tap) {
-          const float* rows[kTileRows];
-#pragma GCC unroll 8
-          for (Index i = 0; i < kTileRows; ++i) {
-            rows[i] = layer.input + layer.source(std::min(field + i, end - 1), tap);
-          }
-          const float* weights = panel + tap * layer.in * kChannelStep;
-          tile.add_products(
-              layer.in, [&](Index row, Index k) { return rows[row][k]; },
-              [&](Index k) { return weights + k * kChannelStep; });
-        }
-        const float* bias = panel + depth * kChannelStep;
-#pragma GCC unroll 8
-        for (Index i = 0; i < kTileRows; ++i) {
-          const Vec low = tile.low[i] + load(bias), high = tile.high[i] + load(bias + kLanes);
-          store(&output[(field + i) * out + filter], low < 0 ? Vec{} : low);
-          store(&output[(field + i) * out + filter + kLanes], high < 0 ? Vec{} : high);
-        }
-      }
-    }
-  });
-  return output;
-}
-
-// Adds to `sums` [out_padded, taps, in_padded] and, after those, [out_padded] for the bias.
-RAINBOWX_INLINE inline void add_weight_gradient(const Layer& layer, const float* gradient,
-                                                Index begin, Index end, float* sums) {
-  constexpr Index kFilters = 4;
-  const Index out = layer.out_padded, width = layer.taps * layer.in_padded;
-  for (Index tap = 0; tap < layer.taps; ++tap) {
-    const float* rows[kRunFields];
-    for (Index i = begin; i < end; ++i) rows[i - begin] = layer.input + layer.source(i, tap);
-    for (Index channel = 0; channel < layer.in_padded; channel += kChannelStep) {
-      for (Index filter = 0; filter < out; filter += kFilters) {
-        const float* left = gradient + begin * out + filter;
-        Tile<kFilters> tile;
-        tile.add_products(
-            end - begin, [&](Index row, Index k) { return left[k * out + row]; },
-            [&](Index k) { return rows[k] + channel; });
-        float* to = sums + filter * width + tap * layer.in_padded + channel;
-        tile.add_to(kFilters, [&](Index row) { return to + row * width; });
-      }
-    }
-  }
-  for (Index field = begin; field < end; ++field) {
-    for (Index i = 0; i < out; ++i) sums[out * width + i] += gradient[field * out + i];
   }
 }
 
-// The weights of a layer past the first, as [taps, in_padded / step, filters, step].
-Buffer<float> panels_by_input(const Layer& layer) {
-  const Index out = layer.filters.count;
-  auto panels = borrow<float>(layer.taps * layer.in_padded * out);
-  float* to = panels.get();
+RAINBOWX_INLINE inline Layer pack(const Geometry& geometry, Index index, Index in,
+                                  const Filters<const float>& filters) {
+  const Geometry::Level& level = geometry.levels[index];
+  Layer layer{level.taps(), in, filters.count, round_up(filters.count, kWidthStep), {}, nullptr};
+  if (level.stage.pools) return layer;
+  const Index side = index ? 1 : geometry.cell_side, depth = layer.depth();
+  layer.rows.resize(depth);
+  for (Index y = 0, *row = layer.rows.data(); y < level.stage.kernel; ++y) {
+    for (Index x = 0; x < level.stage.kernel; ++x) {
+      const Index tap = y / side * level.span + x / side;
+      const Index first = tap * in + y % side * side + x % side;
+      for (Index offset = 0; offset < in; offset += side * side) *row++ = first + offset;
+    }
+  }
+  layer.panels = borrow<float>((depth + 1) * layer.padded);
+  float* const bias = &layer.panels[depth * layer.padded];
+  std::fill(layer.padded == layer.out ? bias : layer.panels.get(), bias + layer.padded, 0.0f);
+  std::copy_n(filters.bias, layer.out, bias);
+  for (Index filter = 0; filter < layer.out; filter += kSpan) {
+    const Index width = strip_width(layer.out - filter);
+    turn(filters.weight + filter * depth, depth, std::min(kSpan, layer.out - filter), depth,
+         [width, rows = layer.rows.data(), panel = &layer.panels[filter * depth]](
+             Index k, Index top, const Vec& piece)
+             RAINBOWX_INLINE { store(panel + rows[k] * width + top, piece); });
+  }
+  return layer;
+}
+
+// From the layout of `backward_layer` to that of the filters.
+RAINBOWX_INLINE inline void unpack(const Layer& layer, const float* sums,
+                                   const Filters<float>& filters) {
+  const Index depth = layer.depth(), stride = layer.in_padded();
+  std::vector<Index> places(depth);
+  for (Index k = 0; k < depth; ++k) {
+    const auto [tap, input] = std::div(layer.rows[k], layer.in);
+    places[k] = tap * layer.padded * stride + input;
+  }
+  for (Index filter = 0; filter < layer.out; ++filter) {
+    for (Index k = 0; k < depth; ++k)
+      filters.weight[filter * depth + k] = sums[filter * stride + places[k]];
+  }
+  std::copy_n(sums + layer.taps * layer.padded * stride, layer.out, filters.bias);
+}
+
+RAINBOWX_INLINE inline Rows forward(const Layer& layer, const Shard::Fields& fields,
+                                    const Rows& below) {
+  const Index padded = layer.padded, spans = below.spans(), stride = below.stride;
+  Rows above{fields.count, layer.out, padded, borrow<float>(fields.count * padded), nullptr};
+  const auto products = borrow<float>(kRunFields * kSpan);
+  float *const sums = above.values.get(), *const product = products.get();
+  const float *const bias = &layer.panels[layer.depth() * padded], *const inputs =
+                                                                       below.values.get();
+  const Mask* const masks = below.masks.get();
+  for_each_tap(layer, fields, below,
+               [&](Range run, const TapSources& sources, Index tap, Index filter) RAINBOWX_INLINE {
+                 with_strip(padded - filter, [&](auto zeros) RAINBOWX_INLINE {
+                   constexpr Index kWidth = decltype(zeros)::kWidth;
+                   const float* const panel =
+                       &layer.panels[filter * layer.depth() + tap * layer.in * kWidth];
+                   for (Index i = 0; i < sources.count; ++i) {
+                     const Index row = sources.rows[i];
+                     auto strip = zeros;
+                     for (Index span = 0; span < spans; ++span) {
+                       strip.add_products(masks[row * spans + span],
+                                          inputs + row * stride + span * kSpan,
+                                          panel + span * kSpan * kWidth);
+                     }
+                     strip.write(product + i * kWidth);
+                   }
+                   for (Index i = 0; i < run.size(); ++i) {
+                     float* own = sums + (run.begin + i) * padded + filter;
+                     auto strip = zeros;
+                     strip.read(product + sources.of_field[i] * kWidth);
+                     strip.add(tap ? own : bias + filter);
+                     strip.write(own);
+                   }
+                 });
+               });
+  return above;
+}
+
+// Calls visit(field, first channel, the largest values under the field, their rows).
+template <typename Visit>
+RAINBOWX_INLINE inline void for_each_maximum(Index taps, const Shard::Fields& fields,
+                                             const Rows& below, const Visit& visit) {
+  for (Index field = 0; field < fields.count; ++field) {
+    for (Index i = 0; i < below.stride; i += kLanes) {
+      Vec best = Vec{} - std::numeric_limits<float>::infinity();
+      Words rows = {};
+      for (Index tap = 0; tap < taps; ++tap) {
+        const std::uint32_t row = fields.sources[field * taps + tap];
+        if (row == below.count) continue;
+        const Vec values = load(&below.values[row * below.stride + i]);
+        const auto wins = (values > best) | (values != values);
+        best = wins ? values : best, rows = wins ? Words{} + row : rows;
+      }
+      visit(field, i, best, rows);
+    }
+  }
+}
+
+RAINBOWX_INLINE inline Rows pool(Index taps, const Shard::Fields& fields, const Rows& below) {
+  Rows above{fields.count, below.size, below.stride, borrow<float>(fields.count * below.stride),
+             nullptr};
+  for_each_maximum(taps, fields, below,
+                   [&](Index field, Index i, const Vec& best, const Words&)
+                       RAINBOWX_INLINE { store(&above.values[field * above.stride + i], best); });
+  return above;
+}
+
+RAINBOWX_INLINE inline void unpool(Index taps, const Shard::Fields& fields, const Rows& below,
+                                   const float* gradient, float* deeper) {
+  const Index stride = below.stride;
+  for_each_maximum(taps, fields, below,
+                   [&](Index field, Index i, const Vec&, const Words& rows) RAINBOWX_INLINE {
+                     for (Index lane = 0; lane < kLanes; ++lane) {
+                       deeper[rows[lane] * stride + i + lane] +=
+                           gradient[field * stride + i + lane];
+                     }
+                   });
+}
+
+// Calls visit(field, the row two levels below that lies at its centre).
+template <typename Visit>
+RAINBOWX_INLINE inline void for_each_skip(const std::vector<Layer>& layers, const Shard& shard,
+                                          Index level, const Visit& visit) {
+  const auto center = [&](Index own, Index field) {
+    return shard.levels[own].sources[field * layers[own].taps + layers[own].taps / 2];
+  };
+  for (Index field = 0; field < shard.levels[level].count; ++field) {
+    visit(field, center(level - 1, center(level, field)));
+  }
+}
+
+RAINBOWX_INLINE inline void add_row(const float* from, Index stride, float* to) {
+  for (Index i = 0; i < stride; i += kLanes) store(to + i, load(to + i) + load(from + i));
+}
+
+// A layer's filters for the backward pass, as [taps, strips of the inputs, filters, strip].
+RAINBOWX_INLINE inline Buffer<float> panels_by_input(const Layer& layer) {
+  const Index stride = layer.in_padded();
+  auto panels = borrow<float>(layer.taps * stride * layer.padded);
+  if (layer.in != stride) std::fill_n(panels.get(), layer.taps * stride * layer.padded, 0.0f);
   for (Index tap = 0; tap < layer.taps; ++tap) {
-    for (Index channel = 0; channel < layer.in; channel += kChannelStep) {
-      const Index count = std::min(kChannelStep, layer.in - channel);
-      for (Index filter = 0; filter < out; ++filter, to += kChannelStep) {
-        const float* from = layer.filters.weight + (filter * layer.taps + tap) * layer.in + channel;
-        std::fill_n(to, kChannelStep, 0.0f);
-        std::copy_n(from, count, to);
+    for (Index filter = 0; filter < layer.padded; filter += kSpan) {
+      const Index filters = strip_width(layer.padded - filter);
+      for (Index first = 0; first < layer.in; first += kSpan) {
+        const Index width = strip_width(layer.in - first);
+        float* to = &panels[(tap * stride + first) * layer.padded + filter * width];
+        turn(&layer.panels[filter * layer.depth() + (tap * layer.in + first) * filters], filters,
+             std::min(kSpan, layer.in - first), filters,
+             [=](Index own, Index k, const Vec& piece)
+                 RAINBOWX_INLINE { store(to + own * width + k, piece); });
       }
     }
   }
   return panels;
 }
 
-RAINBOWX_INLINE inline void add_input_gradient(const Layer& layer, const float* panel,
-                                               const float* gradient, Index begin, Index end,
-                                               float* sums) {
-  for (Index tap = 0; tap < layer.taps; ++tap) {
-    for (Index channel = 0; channel < layer.in_padded; channel += kChannelStep) {
-      for (Index field = begin; field < end; field += kTileRows) {
-        const float* rows[kTileRows];
-#pragma GCC unroll 8
-        for (Index i = 0; i < kTileRows; ++i) {
-          rows[i] = gradient + std::min(field + i, end - 1) * layer.out_padded;
+// From the gradient of a layer's sums, adds to `sums` [taps, padded, in_padded] for its weights and
+// [padded] for its biases and, given `by_input`, to the gradient of the rows below. It is the
+// zeros of the gradient that are skipped, as ReLU leaves it as many as it does the activations.
+RAINBOWX_INLINE inline void backward_layer(const Layer& layer, const Shard::Fields& fields,
+                                           const Rows& below, bool rectifies, const float* gradient,
+                                           const float* by_input, float* sums, float* deeper) {
+  const Index padded = layer.padded, stride = layer.in_padded();
+  const auto products = borrow<float>(kRunFields * kSpan);
+  float* const product = products.get();
+  for_each_tap(
+      layer, fields, below,
+      [&](Range run, const TapSources& sources, Index tap, Index filter) RAINBOWX_INLINE {
+        const Index filters = strip_width(padded - filter);
+        std::fill_n(product, sources.count * filters, 0.0f);
+        with_strip(filters, [&](auto strip) RAINBOWX_INLINE {
+          for (Index i = 0; i < run.size(); ++i) {
+            strip.read(gradient + (run.begin + i) * padded + filter);
+            strip.add_to(product + sources.of_field[i] * strip.kWidth);
+          }
+        });
+        for (Index top = 0; top < sources.count; top += kSpan) {
+          const Index count = std::min(kSpan, sources.count - top);
+          add_turned_products(
+              product + top * filters, filters, count, filters,
+              sums + (tap * padded + filter) * stride, stride,
+              [&](const auto& use) RAINBOWX_INLINE {
+                for (Index first = 0; first < stride; first += kSpan) {
+                  with_strip(stride - first, [&](auto strip) RAINBOWX_INLINE {
+                    alignas(64) float panel[kSpan * strip.kWidth];
+                    Mask live = 0;
+                    for (Index i = 0; i < count; ++i) {
+                      const Index row = sources.rows[top + i];
+                      if (row == below.count) continue;
+                      live |= Mask{below.masks[row * below.spans() + first / kSpan] != 0} << i;
+                      strip.each([&](Index v) RAINBOWX_INLINE {
+                        const Vec values = load(&below.values[row * stride + first + v * kLanes]);
+                        store(panel + i * strip.kWidth + v * kLanes,
+                              rectifies ? (values < 0 ? Vec{} : values) : values);
+                      });
+                    }
+                    use(strip, first, panel, live);
+                  });
+                }
+              });
         }
-        Tile<kTileRows> tile;
-        tile.add_products(
-            layer.filters.count, [&](Index row, Index k) { return rows[row][k]; },
-            [&](Index k) { return panel + k * kChannelStep; });
-        tile.add_to(end - field,
-                    [&](Index row) { return sums + layer.source(field + row, tap) + channel; });
-      }
-      panel += layer.filters.count * kChannelStep;
-    }
+        for (Index first = 0; by_input && first < stride; first += kSpan) {
+          with_strip(stride - first, [&](auto zeros) RAINBOWX_INLINE {
+            const float* panel = by_input + (tap * stride + first) * padded + filter * zeros.kWidth;
+            for (Index i = 0; i < sources.count; ++i) {
+              if (sources.rows[i] == below.count) continue;
+              auto strip = zeros;
+              strip.add_products(nonzeros(product + i * filters, filters), product + i * filters,
+                                 panel);
+              strip.add_to(deeper + sources.rows[i] * stride + first);
+            }
+          });
+        }
+      });
+  float* const bias = sums + layer.taps * padded * stride;
+  for (const float* row = gradient; row < gradient + fields.count * padded; row += padded) {
+    add_row(row, padded, bias);
   }
 }
 
-// Sums that each shard builds apart.
-struct Partials {
-  Partials(Index shards, Index size)
-      : shards(shards), size(size), data(borrow<float>(shards * size)) {}
-
-  float* cleared(Index shard) const { return std::fill_n(&data[shard * size], size, 0.0f) - size; }
-
-  // Gathers begin .. end of every shard in the first.
-  RAINBOWX_INLINE float* total(Index begin, Index end) const {
-    float* sums = data.get();
-    for (Index shard = 1; shard < shards; ++shard) {
-      for (Index i = begin; i < end; ++i) sums[i] += sums[shard * size + i];
-    }
-    return sums;
+RAINBOWX_INLINE inline void rectify_gradient(const Rows& rows, float* gradient) {
+  for (Index i = 0; i < rows.count * rows.stride; i += kLanes) {
+    store(gradient + i, load(&rows.values[i]) <= 0 ? Vec{} : load(gradient + i));
   }
+}
 
-  Index shards, size;
-  Buffer<float> data;
-};
-
-// From the gradient of a layer's activations to those of its filters and its `inputs` rows.
-Partials backward(int threads, const Layer& layer, const float* activations, const Partials& above,
-                  Index inputs, const Filters<float>& result) {
-  const Index out = layer.out_padded, width = layer.taps * layer.in_padded;
-  const Index shards = std::min<Index>(threads, ceil_div(layer.fields, kRunFields));
-  const Partials weights(shards, out * (width + 1));
-  Partials below(shards, inputs * layer.in_padded);
-  const auto panels = inputs ? panels_by_input(layer) : nullptr;
-  for_each_task(threads, shards, [&](Index shard) RAINBOWX_INLINE {
-    float *weight_sums = weights.cleared(shard), *input_sums = below.cleared(shard);
-    const Index last = layer.fields * (shard + 1) / shards;
-    for (Index begin = layer.fields * shard / shards; begin < last; begin += kRunFields) {
-      const Index end = std::min(last, begin + kRunFields);
-      float* gradient = above.total(begin * out, end * out);
-      for (Index i = begin * out; i < end * out; i += kLanes) {
-        store(gradient + i, load(activations + i) <= 0 ? Vec{} : load(gradient + i));
-      }
-      add_weight_gradient(layer, gradient, begin, end, weight_sums);
-      if (inputs) add_input_gradient(layer, panels.get(), gradient, begin, end, input_sums);
-    }
-  });
-  for_each_task(threads, result.count, [&](Index filter) RAINBOWX_INLINE {
-    const float* sums = weights.total(filter * width, (filter + 1) * width) + filter * width;
-    float* to = result.weight + filter * layer.taps * layer.in;
-    for (Index tap = 0; tap < layer.taps; ++tap) {
-      for (Index i = 0; i < layer.in; ++i) {
-        to[layer.columns[tap * layer.in + i]] = sums[tap * layer.in_padded + i];
-      }
-    }
-  });
-  std::copy_n(weights.total(out * width, weights.size) + out * width, result.count, result.bias);
-  return below;
+Index places_of(const Geometry& geometry) {
+  return geometry.levels.back().height * geometry.levels.back().width;
 }
 
 }  // namespace
 
-Activations convolve(int threads, const Patches& patches,
-                     std::span<const Filters<const float>> layers, float* output) {
-  Activations activations;
-  for (std::size_t index = 0; index < layers.size(); ++index) {
-    activations.push_back(forward(threads, {patches, layers, activations, index}));
-  }
-  const Index out = layers.back().count, padded = round_up(out, kChannelStep);
-  const Index places = patches.batch * patches.height * patches.width;
-  for_each_run(threads, places, 256, [&](Index begin, Index end) RAINBOWX_INLINE {
-    for (Index place = begin; place < end; ++place) {
-      std::copy_n(&activations.back()[patches.ids[place] * padded], out, output + place * out);
+Convolution::Convolution(int threads, std::shared_ptr<const Patches> patches,
+                         std::span<const Filters<const float>> filters, float* output, bool keep)
+    : patches_(std::move(patches)), activations_(patches_->shards.size()) {
+  const Geometry& geometry = patches_->geometry;
+  run([&]() RAINBOWX_INLINE {
+    for (Index index = 0; index < std::ssize(filters); ++index) {
+      const Index in = index ? filters[index - 1].count : geometry.cell_size;
+      layers_.push_back(pack(geometry, index, in, filters[index]));
     }
   });
-  return activations;
+  for_each_task(threads, std::ssize(activations_), [&](Index index) RAINBOWX_INLINE {
+    const Shard& shard = patches_->shards[index];
+    std::vector<Rows> rows;
+    for (Index level = 0; level < std::ssize(layers_); ++level) {
+      const Stage& stage = geometry.levels[level].stage;
+      const Layer& layer = layers_[level];
+      if (stage.pools) {
+        rows.push_back(pool(layer.taps, shard.levels[level], rows.back()));
+        continue;
+      }
+      if (level) {
+        rows.back().mark([&](const float* values, Index count) RAINBOWX_INLINE {
+          return stage.rectifies ? nonzeros<true>(values, count) : ~Mask{0};
+        });
+      }
+      rows.push_back(forward(layer, shard.levels[level], level ? rows.back() : shard.cells));
+      if (!stage.skips) continue;
+      for_each_skip(layers_, shard, level, [&](Index field, Index source) RAINBOWX_INLINE {
+        add_row(&rows[level - 2].values[source * layer.padded], layer.padded,
+                &rows[level].values[field * layer.padded]);
+      });
+    }
+    const Rows& last = rows.back();
+    float* to = output + shard.images.begin * places_of(geometry) * last.size;
+    for (Index place = 0; place < shard.images.size() * places_of(geometry); ++place) {
+      const float* from = &last.values[shard.ids[place] * last.stride];
+      to = std::transform(from, from + last.size, to, [](float sum) { return sum < 0 ? 0 : sum; });
+    }
+    if (keep) activations_[index] = std::move(rows);
+  });
 }
 
-void convolve_backward(int threads, const Patches& patches,
-                       std::span<const Filters<const float>> layers, const Activations& activations,
-                       const float* output_gradient, std::span<const Filters<float>> gradients) {
-  const Index out = layers.back().count, padded = round_up(out, kChannelStep);
-  Partials gradient(1, patches.levels.back().count * padded);
-  for_each_task(1, 1, [&](Index) RAINBOWX_INLINE {
-    float* sums = gradient.cleared(0);
-    for (Index place = 0; place < patches.batch * patches.height * patches.width; ++place) {
-      float* to = sums + patches.ids[place] * padded;
-      for (Index i = 0; i < out; ++i) to[i] += output_gradient[place * out + i];
+void Convolution::backward(int threads, const float* output_gradient,
+                           std::span<const Filters<float>> gradients) const {
+  const Index shards = std::ssize(activations_), parts = std::min<Index>(threads, shards);
+  const Index places = places_of(geometry()), layers = std::ssize(layers_);
+  std::vector<Buffer<float>> sums(parts * layers), by_input(layers);
+  for_each_task(threads, layers - 1, [&](Index below) RAINBOWX_INLINE {
+    if (layers_[below + 1].panels) by_input[below + 1] = panels_by_input(layers_[below + 1]);
+  });
+  for_each_task(threads, parts, [&](Index part) RAINBOWX_INLINE {
+    Buffer<float>* const own = &sums[part * layers];
+    for (Index level = 0; level < layers; ++level)
+      own[level] = borrow_zeros(layers_[level].gradient_size());
+    for (Index index = part; index < shards; index += parts) {
+      const Shard& shard = patches_->shards[index];
+      const std::vector<Rows>& rows = activations_[index];
+      const Rows& last = rows.back();
+      Buffer<float> above = borrow_zeros(last.count * last.stride), skipping;
+      const float* from = output_gradient + shard.images.begin * places * last.size;
+      for (Index place = 0; place < shard.images.size() * places; ++place, from += last.size) {
+        float* to = &above[shard.ids[place] * last.stride];
+        for (Index i = 0; i < last.size; ++i) to[i] += from[i];
+      }
+      rectify_gradient(last, above.get());
+      for (Index level = layers - 1; level >= 0; --level) {
+        const Stage& stage = geometry().levels[level].stage;
+        const Layer& layer = layers_[level];
+        const Rows& below = level ? rows[level - 1] : shard.cells;
+        Buffer<float> deeper = level ? borrow_zeros(below.count * below.stride) : nullptr;
+        if (stage.pools) {
+          unpool(layer.taps, shard.levels[level], below, above.get(), deeper.get());
+        } else {
+          backward_layer(layer, shard.levels[level], below, stage.rectifies, above.get(),
+                         by_input[level].get(), own[level].get(), deeper.get());
+        }
+        if (stage.rectifies) rectify_gradient(below, deeper.get());
+        if (skipping) {
+          for_each_skip(layers_, shard, level + 1, [&](Index field, Index source) RAINBOWX_INLINE {
+            add_row(&skipping[field * below.stride], below.stride, &deeper[source * below.stride]);
+          });
+        }
+        skipping = stage.skips ? std::move(above) : nullptr;
+        above = std::move(deeper);
+      }
     }
   });
-  for (std::size_t index = layers.size(); index-- > 0;) {
-    const Index inputs = index ? patches.levels[index - 1].count : 0;
-    gradient = backward(threads, {patches, layers, activations, index}, activations[index].get(),
-                        gradient, inputs, gradients[index]);
-  }
+  for_each_task(threads, layers, [&](Index level) RAINBOWX_INLINE {
+    const Layer& layer = layers_[level];
+    if (!layer.panels) return;
+    for (Index part = 1; part < parts; ++part) {
+      add_row(sums[part * layers + level].get(), layer.gradient_size(), sums[level].get());
+    }
+    unpack(layer, sums[level].get(), gradients[level]);
+  });
 }
 
 }  // namespace rainbowx::kernels

@@ -4,28 +4,32 @@
 
 namespace rainbowx::kernels {
 
-// A dense layer for each member, and a batch of `rows` for each. Every size is at least 1.
-struct Linear {
+// The inputs of a dense layer for each member. Every size is at least 1.
+struct LinearInputs {
   Index members, rows, in, out;
-  const float* weight;  // [members, out, in]
-  const float* bias;    // [members, out]
+  const float* x;  // [members, rows, in]
   // Null for a plain layer. The rows fall into `draws` equal runs, each under its own noise.
-  const float* weight_sigma = nullptr;
-  const float* bias_sigma = nullptr;
   const float* noise = nullptr;  // [members, draws, in + out]
   Index draws = 1;
+
+  const float* noise_of(Index member, Index row = 0) const {
+    return noise ? noise + (member * draws + row * draws / rows) * (in + out) : nullptr;
+  }
 };
 
-// Each has the shape of what it belongs to. `input` may be null, as are the sigmas' if plain.
-struct LinearGradients {
-  float *input, *weight, *bias, *weight_sigma, *bias_sigma;
+// A layer's weights [members, in, out] or biases [members, out], or their gradients.
+template <typename Float>
+struct Noisy {
+  Float* mean;
+  Float* sigma = nullptr;  // Null for a plain layer.
 };
 
-// x [members, rows, in] -> y [members, rows, out].
-void linear_forward(int threads, const Linear& layer, const float* x, float* y);
+// Writes y [members, rows, out].
+void linear_forward(int threads, const LinearInputs& layer, Noisy<const float> weight,
+                    Noisy<const float> bias, float* y);
 
-// For a single draw.
-void linear_backward(int threads, const Linear& layer, const float* x, const float* y_gradient,
-                     const LinearGradients& gradients);
+// For a single draw. With `only_nonzero`, the gradient may be left at zero where x is zero.
+void input_gradient(int threads, const LinearInputs& layer, Noisy<const float> weight,
+                    const float* y_gradient, bool only_nonzero, float* x_gradient);
 
 }  // namespace rainbowx::kernels

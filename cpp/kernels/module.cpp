@@ -2,19 +2,21 @@
 #include <pybind11/stl.h>
 
 #include <limits>
-#include <numeric>
 #include <optional>
 #include <string>
 
 #include "adam.h"
 #include "convolution.h"
 #include "linear.h"
+#include "quantile_loss.h"
 
 namespace rainbowx::kernels {
 namespace {
 
 namespace py = pybind11;
 using Arrays = std::vector<py::array>;
+using Noise = std::optional<py::array>;
+using Stages = std::vector<std::tuple<int, int, int, bool, bool, bool>>;
 using Shape = std::vector<Index>;
 
 constexpr Index kAny = -1;
@@ -44,166 +46,260 @@ int checked(int threads) {
   return std::min(threads, kMaxThreads);
 }
 
-Shape shape_of(const py::array& array) { return {array.shape(), array.shape() + array.ndim()}; }
-
-// Appends an array whose memory is reused once it, and every tensor made from it, is gone.
-float* append_empty(Arrays& arrays, const Shape& shape) {
-  const Index size = std::accumulate(shape.begin(), shape.end(), Index{1}, std::multiplies());
-  auto buffer = std::make_unique<Buffer<float>>(borrow<float>(size));
-  const py::capsule owner(buffer.get(),
-                          [](void* held) { delete static_cast<Buffer<float>*>(held); });
-  float* data = buffer.release()->get();
-  arrays.push_back(py::array_t<float>(shape, data, owner));
-  return data;
-}
-
 template <typename Work>
 auto without_gil(const Work& work) {
   const py::gil_scoped_release released;
   return work();
 }
 
-Linear linear_of(const py::array& x, const Arrays& parameters,
-                 const std::optional<py::array>& noise) {
-  require(parameters.size() == (noise ? 4 : 2), "parameters", "be two, or four with noise");
-  data_of(x, "x", {kAny, kAny, kAny});
-  const Index members = x.shape(0), rows = x.shape(1), in = x.shape(2);
-  const float* weight = data_of(parameters[0], "weight", {members, kAny, in});
-  const Index out = parameters[0].shape(1);
-  Linear layer{members, rows, in, out, weight, data_of(parameters[1], "bias", {members, 1, out})};
+// A vector whose memory is reused once it, and every tensor made from it, is gone.
+py::array empty(Index size) {
+  require(size >= 1 && size < Index{1} << 44, "size", "be from 1 to 2**44");
+  auto buffer = std::make_unique<Buffer<float>>(borrow<float>(size));
+  const py::capsule owner(buffer.get(),
+                          [](void* held) { delete static_cast<Buffer<float>*>(held); });
+  return py::array_t<float>(size, buffer.release()->get(), owner);
+}
+
+// `y` is the layer's output, or its gradient.
+LinearInputs inputs_of(const py::array& x, const Noise& noise, const py::array& y) {
+  const float* values = data_of(x, "x", {kAny, kAny, kAny});
+  data_of(y, "y", {x.shape(0), x.shape(1), kAny});
+  LinearInputs layer{x.shape(0), x.shape(1), x.shape(2), y.shape(2), values};
   if (!noise) return layer;
-  layer.weight_sigma = data_of(parameters[2], "weight_sigma", {members, out, in});
-  layer.bias_sigma = data_of(parameters[3], "bias_sigma", {members, 1, out});
-  layer.noise = data_of(*noise, "noise", {members, kAny, in + out});
+  layer.noise = data_of(*noise, "noise", {layer.members, kAny, layer.in + layer.out});
   layer.draws = noise->shape(1);
-  require(rows % layer.draws == 0, "the draws", "divide the rows");
+  require(layer.rows % layer.draws == 0, "the draws", "divide the rows");
   return layer;
 }
 
-py::array linear(int threads, const py::array& x, const Arrays& parameters,
-                 const std::optional<py::array>& noise) {
-  const Linear layer = linear_of(x, parameters, noise);
-  const auto* input = static_cast<const float*>(x.data());
-  Arrays result;
-  float* y = append_empty(result, {layer.members, layer.rows, layer.out});
-  without_gil([&, team = checked(threads)] { linear_forward(team, layer, input, y); });
-  return result[0];
-}
-
-Arrays linear_gradients(int threads, const py::array& x, const Arrays& parameters,
-                        const std::optional<py::array>& noise, const py::array& y_gradient,
-                        bool of_x) {
-  const Linear layer = linear_of(x, parameters, noise);
+// A layer's inputs and the gradient of its output.
+std::pair<LinearInputs, const float*> factors_of(const py::array& x, const Noise& noise,
+                                                 const py::array& y_gradient) {
+  const LinearInputs layer = inputs_of(x, noise, y_gradient);
   require(layer.draws == 1, "noise", "be a single draw");
-  const auto* input = static_cast<const float*>(x.data());
-  const float* above = data_of(y_gradient, "y_gradient", {layer.members, layer.rows, layer.out});
-  Arrays result;
-  const auto like = [&](std::size_t index) {
-    return index < parameters.size() ? append_empty(result, shape_of(parameters[index])) : nullptr;
+  return {layer, static_cast<const float*>(y_gradient.data())};
+}
+
+template <typename Float>
+Noisy<Float> noisy_of(const Arrays& arrays, const char* name, const LinearInputs& layer,
+                      Index height) {
+  require(arrays.size() == (layer.noise ? 2 : 1), name, "be one array, or two with noise");
+  const auto data = [&](const py::array& array) {
+    return data_of<Float>(array, name, {layer.members, height, layer.out});
   };
-  const LinearGradients gradients{of_x ? append_empty(result, shape_of(x)) : nullptr, like(0),
-                                  like(1), like(2), like(3)};
-  without_gil(
-      [&, team = checked(threads)] { linear_backward(team, layer, input, above, gradients); });
-  return result;
+  return {data(arrays[0]), layer.noise ? data(arrays[1]) : nullptr};
 }
 
-std::shared_ptr<Patches> find_patches(int threads, const py::array& pixels,
-                                      const std::optional<py::array>& center, float scale,
-                                      const std::vector<std::pair<int, int>>& pairs) {
-  const auto* data = data_of<const std::uint8_t>(pixels, "pixels", {kAny, kAny, kAny, kAny});
-  Images images{
-      pixels.shape(0), pixels.shape(1), pixels.shape(2), pixels.shape(3), data, nullptr, scale};
-  if (center)
-    images.center = data_of(*center, "center", {images.channels, images.height, images.width});
-  std::vector<Window> windows;
-  for (const auto& [kernel, stride] : pairs) windows.push_back({kernel, stride});
-  return without_gil(
-      [&, team = checked(threads)] { return std::make_shared<Patches>(team, images, windows); });
+void linear(int threads, const py::array& x, const Noise& noise, const Arrays& weights,
+            const Arrays& biases, const py::array& y) {
+  const LinearInputs layer = inputs_of(x, noise, y);
+  const auto weight = noisy_of<const float>(weights, "weights", layer, layer.in);
+  const auto bias = noisy_of<const float>(biases, "biases", layer, 1);
+  float* output = data_of<float>(y, "y", {kAny, kAny, kAny});
+  without_gil([&, team = checked(threads)] { linear_forward(team, layer, weight, bias, output); });
 }
 
-// A forward pass, which keeps what the backward pass needs.
-class Convolution {
+void linear_input_gradient(int threads, const py::array& x, const Noise& noise,
+                           const py::array& y_gradient, const Arrays& weights, bool only_nonzero,
+                           const py::array& x_gradient) {
+  const auto factors = factors_of(x, noise, y_gradient);
+  const LinearInputs& layer = factors.first;
+  const auto weight = noisy_of<const float>(weights, "weights", layer, layer.in);
+  float* result = data_of<float>(x_gradient, "x_gradient", {layer.members, layer.rows, layer.in});
+  without_gil([&, team = checked(threads)] {
+    input_gradient(team, layer, weight, factors.second, only_nonzero, result);
+  });
+}
+
+void linear_weight_gradient(int threads, const py::array& x, const Noise& noise,
+                            const py::array& y_gradient, const Arrays& gradients) {
+  const auto factors = factors_of(x, noise, y_gradient);
+  const auto result = noisy_of<float>(gradients, "gradients", factors.first, factors.first.in);
+  without_gil([&, team = checked(threads)] {
+    WeightGradient(team, factors.first, factors.second).write(team, result);
+  });
+}
+
+void linear_bias_gradient(const py::array& x, const Noise& noise, const py::array& y_gradient,
+                          const Arrays& gradients) {
+  const auto [layer, above] = factors_of(x, noise, y_gradient);
+  bias_gradient(layer, above, noisy_of<float>(gradients, "gradients", layer, 1));
+}
+
+// The search for the distinct fields of whatever an array of images holds when `find` is called.
+class PatchSearch {
  public:
-  Convolution(int threads, std::shared_ptr<Patches> patches, Arrays parameters)
-      : patches_(std::move(patches)), parameters_(std::move(parameters)) {
-    require(patches_ && parameters_.size() == 2 * patches_->levels.size(), "parameters",
-            "be a weight and a bias for each window of the patches");
-    for (const Patches::Level& level : patches_->levels) {
-      const py::array &weight = parameters_[2 * layers_.size()], &bias = (&weight)[1];
-      const Index channels = layers_.empty() ? patches_->channels : layers_.back().count;
-      const float* data = data_of(weight, "weight", {kAny, level.kernel, level.kernel, channels});
-      layers_.push_back({weight.shape(0), data, data_of(bias, "bias", {weight.shape(0)})});
+  PatchSearch(py::array pixels, std::optional<py::array> center, float scale, const Stages& stages)
+      : pixels_(std::move(pixels)), center_(std::move(center)), scale_(scale) {
+    for (const auto& [kernel, stride, padding, pools, rectifies, skips] : stages) {
+      stages_.push_back({kernel, stride, padding, pools, rectifies, skips});
     }
-    float* output = append_empty(
-        output_, {patches_->batch, patches_->height, patches_->width, layers_.back().count});
-    activations_ = without_gil(
-        [&, team = checked(threads)] { return convolve(team, *patches_, layers_, output); });
   }
 
-  py::array output() const { return output_[0]; }
-
-  Arrays gradients(int threads, const py::array& output_gradient) const {
-    const float* above =
-        data_of(output_gradient, "output_gradient",
-                {patches_->batch, patches_->height, patches_->width, layers_.back().count});
-    Arrays result;
-    std::vector<Filters<float>> gradients;
-    for (const Patches::Level& level : patches_->levels) {
-      const Index channels = gradients.empty() ? patches_->channels : gradients.back().count;
-      const Index count = layers_[gradients.size()].count;
-      gradients.push_back({count,
-                           append_empty(result, {count, level.kernel, level.kernel, channels}),
-                           append_empty(result, {count})});
+  void find(int threads) {
+    const std::initializer_list<Index> any = {kAny, kAny, kAny, kAny};
+    decltype(Images::pixels) data;
+    if (pixels_.itemsize() == 1) {
+      data = data_of<const std::uint8_t>(pixels_, "pixels", any);
+    } else {
+      data = data_of(pixels_, "pixels", any);
     }
-    without_gil([&, team = checked(threads)] {
-      convolve_backward(team, *patches_, layers_, activations_, above, gradients);
+    const Index* shape = pixels_.shape();
+    const float* center =
+        center_ ? data_of(*center_, "center", {shape[1], shape[2], shape[3]}) : nullptr;
+    const Images images{shape[0], shape[1], shape[2], shape[3], data, center, scale_};
+    const Geometry geometry(images, stages_);
+    found.reset();
+    found = without_gil([&, team = checked(threads)] {
+      return std::make_shared<const Patches>(team, images, geometry);
     });
-    return result;
+  }
+
+  Shape distinct() const {
+    require(found != nullptr, "find", "be called first");
+    Shape counts(stages_.size());
+    for (const Shard& shard : found->shards) {
+      for (std::size_t i = 0; i < counts.size(); ++i) counts[i] += shard.levels[i].count;
+    }
+    return counts;
+  }
+
+  std::shared_ptr<const Patches> found;
+
+ private:
+  py::array pixels_;
+  std::optional<py::array> center_;
+  float scale_;
+  std::vector<Stage> stages_;
+};
+
+// Each convolution's weight and bias in turn, and the last layer's output. Or the gradients of
+// those.
+template <typename Float, typename Output>
+std::pair<std::vector<Filters<Float>>, Output*> stack_of(const Geometry& geometry,
+                                                         const Arrays& arrays,
+                                                         const py::array& output) {
+  std::vector<Filters<Float>> layers;
+  std::size_t used = 0;
+  for (const Geometry::Level& level : geometry.levels) {
+    const Index channels = layers.empty() ? geometry.channels : layers.back().count;
+    if (level.stage.pools) {
+      layers.push_back({channels, nullptr, nullptr});
+      continue;
+    }
+    require(used + 2 <= arrays.size(), "parameters", "be a weight and a bias for each convolution");
+    const py::array &weight = arrays[used++], &bias = arrays[used++];
+    const Index kernel = level.stage.kernel,
+                count = level.stage.skips ? layers.end()[-2].count : kAny;
+    Float* data = data_of<Float>(weight, "weight", {count, kernel, kernel, channels});
+    layers.push_back({weight.shape(0), data, data_of<Float>(bias, "bias", {weight.shape(0)})});
+  }
+  const Geometry::Level& last = geometry.levels.back();
+  return {layers, data_of<Output>(output, "output",
+                                  {geometry.batch, last.height, last.width, layers.back().count})};
+}
+
+// The latest forward pass, for its backward pass.
+class ConvolutionPass {
+ public:
+  void forward(int threads, const PatchSearch& search, const Arrays& parameters,
+               const py::array& output, bool keep) {
+    const auto patches = search.found;
+    require(patches != nullptr, "the patches", "be found first");
+    const auto stack = stack_of<const float, float>(patches->geometry, parameters, output);
+    latest_.reset();
+    auto pass = without_gil([&, team = checked(threads)] {
+      return std::make_shared<const Convolution>(team, patches, stack.first, stack.second, keep);
+    });
+    if (keep) latest_ = std::move(pass);
+  }
+
+  void backward(int threads, const py::array& output_gradient, const Arrays& gradients) const {
+    const auto pass = latest_;
+    require(pass != nullptr, "a forward pass", "be kept first");
+    const auto stack = stack_of<float, const float>(pass->geometry(), gradients, output_gradient);
+    for (std::size_t i = 0; i < stack.first.size(); ++i) {
+      require(stack.first[i].count == pass->filters(i), "gradients", "match the forward pass");
+    }
+    without_gil([&, team = checked(threads)] { pass->backward(team, stack.second, stack.first); });
   }
 
  private:
-  std::shared_ptr<Patches> patches_;
-  Arrays parameters_, output_;
-  std::vector<Filters<const float>> layers_;
-  Activations activations_;
+  std::shared_ptr<const Convolution> latest_;
 };
 
-double adam(int threads, const Arrays& gradients, const Arrays& state, double rate, double beta1,
-            double beta2, double eps, double count, std::optional<double> clip, bool each_tensor) {
-  const std::size_t total = gradients.size();
-  require(state.size() == 3 * total, "state", "hold three arrays for each gradient");
+// `arrays` holds a parameter and its two moments from `first` on.
+AdamState state_of(const Arrays& arrays, std::size_t first, Index size) {
+  return {data_of<float>(arrays[first], "a parameter", {size}),
+          data_of<float>(arrays[first + 1], "a moment", {size}),
+          data_of<float>(arrays[first + 2], "a moment", {size})};
+}
+
+void adam(int threads, const std::vector<Arrays>& plain,
+          const std::vector<std::tuple<py::array, Noise, py::array, Arrays>>& factored,
+          const py::array& rate, const py::array& count, double beta1, double beta2, double eps,
+          std::optional<double> clip, bool each_tensor, const py::array& norm) {
   std::vector<AdamTensor> tensors;
-  for (std::size_t i = 0; i < total; ++i) {
-    const Index size = gradients[i].size();
-    tensors.push_back({size, data_of(gradients[i], "a gradient", {size}),
-                       data_of<float>(state[i], "a parameter", {size}),
-                       data_of<float>(state[total + i], "a moment", {size}),
-                       data_of<float>(state[2 * total + i], "a moment", {size})});
+  for (const Arrays& own : plain) {
+    require(own.size() == 4, "a tensor", "have a gradient, a parameter and two moments");
+    const Index size = own[0].size();
+    tensors.push_back({size, data_of(own[0], "a gradient", {size}), state_of(own, 1, size)});
   }
-  const double limit = clip.value_or(std::numeric_limits<double>::infinity());
-  const AdamSettings settings{rate, beta1, beta2, eps, count, limit, each_tensor};
-  return without_gil([&, team = checked(threads)] { return adam_step(team, tensors, settings); });
+  std::vector<AdamLayer> layers;
+  for (const auto& [x, noise, y_gradient, state] : factored) {
+    const auto [layer, above] = factors_of(x, noise, y_gradient);
+    require(state.size() == (noise ? 6 : 3), "a layer", "have three arrays, or six with noise");
+    const Index size = layer.members * layer.in * layer.out;
+    layers.push_back({{1, layer, above},
+                      state_of(state, 0, size),
+                      noise ? state_of(state, 3, size) : AdamState{}});
+  }
+  const AdamSettings settings{*data_of(rate, "rate", {}),
+                              beta1,
+                              beta2,
+                              eps,
+                              *data_of(count, "count", {}),
+                              clip.value_or(std::numeric_limits<double>::infinity()),
+                              each_tensor};
+  float* result = data_of<float>(norm, "norm", {});
+  *result = without_gil(
+      [&, team = checked(threads)] { return adam_step(team, tensors, layers, settings); });
+}
+
+void quantile_loss(int threads, const py::array& values, const py::array& goals,
+                   const py::array& fractions, float kappa, const py::array& losses,
+                   const py::array& errors, const py::array& slopes) {
+  const float* predicted = data_of(values, "values", {kAny, kAny});
+  const Index rows = values.shape(0), count = values.shape(1);
+  const float* targets = data_of(goals, "goals", {rows, kAny});
+  const Quantiles quantiles{rows,      count,   goals.shape(1),
+                            predicted, targets, data_of(fractions, "fractions", {rows, count})};
+  const QuantileLoss result{data_of<float>(losses, "losses", {rows}),
+                            data_of<float>(errors, "errors", {rows}),
+                            data_of<float>(slopes, "slopes", {rows, count})};
+  without_gil([&, team = checked(threads)] { quantile_huber(team, quantiles, kappa, result); });
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_kernels, module) {
   module.doc() = "The CPU kernels of rainbowx. Use them through rainbowx.kernels.";
+  module.def("empty", empty);
   module.def("linear", linear);
-  module.def("linear_gradients", linear_gradients);
+  module.def("linear_input_gradient", linear_input_gradient);
+  module.def("linear_weight_gradient", linear_weight_gradient);
+  module.def("linear_bias_gradient", linear_bias_gradient);
   module.def("adam", adam);
-  py::class_<Patches, std::shared_ptr<Patches>>(module, "Patches")
-      .def(py::init(&find_patches))
-      .def_property_readonly("distinct", [](const Patches& patches) {
-        Shape counts;
-        for (const Patches::Level& level : patches.levels) counts.push_back(level.count);
-        return counts;
-      });
-  py::class_<Convolution>(module, "Convolution")
-      .def(py::init<int, std::shared_ptr<Patches>, Arrays>())
-      .def_property_readonly("output", &Convolution::output)
-      .def("gradients", &Convolution::gradients);
+  module.def("quantile_loss", quantile_loss);
+  py::class_<PatchSearch>(module, "Patches")
+      .def(py::init<py::array, std::optional<py::array>, float, const Stages&>())
+      .def("find", &PatchSearch::find)
+      .def_property_readonly("distinct", &PatchSearch::distinct);
+  py::class_<ConvolutionPass>(module, "Convolution")
+      .def(py::init())
+      .def("forward", &ConvolutionPass::forward)
+      .def("backward", &ConvolutionPass::backward);
 }
 
 }  // namespace rainbowx::kernels

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 
 // Arithmetic is written once, on portable vectors, and inlined into one copy of each task for
@@ -12,6 +13,8 @@ namespace rainbowx::kernels {
 
 using Index = std::ptrdiff_t;
 using Vec = float __attribute__((vector_size(32)));
+using Words = std::uint32_t __attribute__((vector_size(32)));
+using Longs = std::uint64_t __attribute__((vector_size(32)));
 inline constexpr Index kLanes = 8;
 
 constexpr Index ceil_div(Index value, Index step) { return (value + step - 1) / step; }
@@ -53,43 +56,53 @@ RAINBOWX_INLINE inline void transpose(Vec (&rows)[kLanes]) {
   }
 }
 
-#ifdef __x86_64__
-template <typename Task>
-[[gnu::target("avx2,fma"), gnu::flatten]] void run_with_avx2(const Task& task, Index index) {
-  task(index);
+// Eight values of which only the first `count` may be read. The others are zero.
+RAINBOWX_INLINE inline Vec load_first(const float* from, Index count) {
+  if (count >= kLanes) return load(from);
+  Vec some = {};
+  for (Index i = 0; i < count; ++i) some[i] = from[i];
+  return some;
 }
-#endif
 
-template <typename Task>
-[[gnu::noinline]] void run(const Task& task, Index index) {
-#if defined(__x86_64__) && !defined(RAINBOWX_BASELINE)
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    return run_with_avx2(task, index);
+RAINBOWX_INLINE inline float sum_of_lanes(const Vec& v) {
+  using Half = float __attribute__((vector_size(16)));
+  Half half = Half{v[0], v[1], v[2], v[3]} + Half{v[4], v[5], v[6], v[7]};
+  half += Half{half[2], half[3], half[2], half[3]};
+  return half[0] + half[1];
+}
+
+RAINBOWX_INLINE inline std::uint32_t or_of_lanes(const Words& lanes) {
+  Vec v = Vec(lanes);
+  v = Vec(Words(v) | Words(shuffle<4, 5, 6, 7, 4, 5, 6, 7>(v, v)));
+  const std::uint64_t pair = Longs(Words(v) | Words(shuffle<2, 3, 2, 3, 6, 7, 6, 7>(v, v)))[0];
+  return static_cast<std::uint32_t>(pair | pair >> 32);
+}
+
+// Turns the matrix [rows, columns] at `from`, padded with zeros to multiples of eight, and hands
+// each piece of a column to put(column, first row, piece).
+template <typename Put>
+RAINBOWX_INLINE inline void turn(const float* from, Index stride, Index rows, Index columns,
+                                 const Put& put) {
+  for (Index top = 0; top < rows; top += kLanes) {
+    for (Index left = 0; left < columns; left += kLanes) {
+      Vec square[kLanes];
+      if (top + kLanes <= rows && left + kLanes <= columns) {
+#pragma GCC unroll 8
+        for (Index i = 0; i < kLanes; ++i) square[i] = load(from + (top + i) * stride + left);
+        transpose(square);
+#pragma GCC unroll 8
+        for (Index i = 0; i < kLanes; ++i) put(left + i, top, square[i]);
+        continue;
+      }
+      for (Index column = left; column < std::min(columns, left + kLanes); ++column) {
+        Vec piece = {};
+        for (Index i = 0; i < std::min(kLanes, rows - top); ++i) {
+          piece[i] = from[(top + i) * stride + column];
+        }
+        put(column, top, piece);
+      }
+    }
   }
-#endif
-  task(index);
-}
-
-// Calls task(0) .. task(count - 1), which must not throw. The team is PyTorch's own, and is used
-// whole or not at all, because OpenMP ends and restarts threads whenever its size changes.
-template <typename Task>
-void for_each_task([[maybe_unused]] int threads, Index count, const Task& task) {
-#ifdef _OPENMP
-  if (threads > 1 && count > 1) {
-#pragma omp parallel for schedule(static) num_threads(threads)
-    for (Index index = 0; index < count; ++index) run(task, index);
-    return;
-  }
-#endif
-  for (Index index = 0; index < count; ++index) run(task, index);
-}
-
-// Calls task(begin, end) on runs of `length` that cover 0 .. count.
-template <typename Task>
-void for_each_run(int threads, Index count, Index length, const Task& task) {
-  for_each_task(threads, ceil_div(count, length), [&](Index index) RAINBOWX_INLINE {
-    task(index * length, std::min(count, (index + 1) * length));
-  });
 }
 
 }  // namespace rainbowx::kernels

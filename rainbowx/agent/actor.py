@@ -28,7 +28,9 @@ class Actor:
         self._inbox.slots[self._inbox.reserve()]["obs"][...] = obs
         self._inbox.send()
         if self._run is None:
-            self._run = self._backend.capture(self.work, self.generator, ())
+            self._run = self.work
+            if self._backend.may_capture([self._policy]):
+                self._run = self._backend.capture(self.work, self.generator, ())
         self._outbox.post(self._run())
         return self._outbox.collect().reshape(len(obs), -1)
 
@@ -36,4 +38,5 @@ class Actor:
     def work(self) -> Tensor:
         """What is captured."""
         obs = self._inbox.tensors["obs"]
-        return self._policy.member_values(obs, self.generator, self._noisy).mean(0).flatten()
+        values = self._policy.member_values(obs, self.generator, self._noisy)
+        return (values.mean(0) if len(values) > 1 else values).flatten()

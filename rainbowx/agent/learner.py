@@ -1,9 +1,10 @@
 """Updates: from a replay, through the device, and back as priorities."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from math import inf
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -16,12 +17,14 @@ from rainbowx.device.staging import Inbox, Layout, Outbox
 from rainbowx.errors import RunError
 from rainbowx.learning.augmentation import Augmentation
 from rainbowx.learning.bootstrap import Bootstrap, Double
-from rainbowx.learning.objective import Ensemble, Objective
+from rainbowx.learning.objective import Ensemble, Objective, Outcome
 from rainbowx.learning.optimizers import Adam, Optimizer
 from rainbowx.learning.passes import Transitions
 from rainbowx.learning.returns import Returns
 from rainbowx.nets.network import Network
 from rainbowx.replay import Batch, Replay
+
+Precision = Literal["float32", "bfloat16"]
 
 
 class DivergedError(RunError):
@@ -40,6 +43,10 @@ class Learner:
             wait for the device. It is the same on every device.
         priority_offset: Added to each error before it becomes a priority.
         device: "auto", "cpu", "cuda" or "cuda:i".
+        graphs: Whether to capture the update: as a CUDA graph, or on the CPU as a tape.
+        precision: "bfloat16" runs the update's networks under autocast. Weights, losses and acting
+            stay in float32.
+        compile: Whether `torch.compile` fuses the loss and its gradients, at the first update.
         seed: For noise, augmentation and quantile fractions.
     """
 
@@ -59,11 +66,17 @@ class Learner:
         priority_offset: float = 0.0,
         device: str | torch.device | Backend = "auto",
         graphs: bool = True,
+        precision: Precision = "float32",
+        compile: bool = False,
         seed: int = 0,
     ) -> None:
         _check_range("batch_size", batch_size, 1)
         _check_range("lag", lag, 0)
         _check_range("priority_offset", priority_offset, 0)
+        if precision not in get_args(Precision):
+            raise ValueError(f"precision is {precision!r}; expected float32 or bfloat16.")
+        self._lowered, self._compile = precision == "bfloat16", compile
+        self._compiled: Callable[[], tuple[Outcome, Sequence[Tensor]]] | None = None
         self.backend = device if isinstance(device, Backend) else open_backend(device, graphs)
         self.replay, self.lag, self.priority_offset = replay, lag, priority_offset
         ensemble = ensemble or Ensemble()
@@ -119,7 +132,7 @@ class Learner:
         self._inbox.slots[slot]["learning_rate"][...] = learning_rate
         self._inbox.send()
         if self._run is None:
-            self._run = self.backend.capture(self.work, self.generator, [*self._live().values()])
+            self._run = self._captured()
         self._outbox.post(self._run())
         self._pending_keys.append(self._keys.copy())
         self.updates += 1
@@ -132,9 +145,13 @@ class Learner:
     @torch.enable_grad()
     def work(self) -> Tensor:
         """What is captured: one update on `batch`. Gives the errors, then the figures."""
-        loss, errors, figures = self.objective(self.batch, self.generator)
-        gradients = torch.autograd.grad(loss, self.optimizer.parameters, materialize_grads=True)
-        norm = self.optimizer.step(_unshared(gradients), self._inbox.tensors["learning_rate"])
+        rate = self._inbox.tensors["learning_rate"]
+        if self._compiled is None:
+            loss, errors, figures = self._outcome()
+            norm = self.optimizer.minimize(loss, rate)
+        else:
+            (loss, errors, figures), gradients = self._compiled()
+            norm = self.optimizer.step(gradients, rate)
         figures = {"loss": loss, "grad_norm": norm, **figures}
         self._figure_names = list(figures)
         with torch.no_grad():
@@ -176,6 +193,34 @@ class Learner:
         self._pending_keys = deque(state["pending_keys"].cpu().numpy().copy())
         self._arrived = deque(state["pending_results"].cpu().numpy().copy())
 
+    def _outcome(self) -> Outcome:
+        if not self._lowered:
+            return self.objective(self.batch, self.generator)
+        # A cached cast would outlive the capture that made it.
+        with torch.autocast(self.backend.device.type, torch.bfloat16, cache_enabled=False):
+            return self.objective(self.batch, self.generator)
+
+    @torch.enable_grad()
+    def _outcome_and_gradients(self) -> tuple[Outcome, Sequence[Tensor]]:
+        outcome = self._outcome()
+        return outcome, self.optimizer.gradients(outcome.loss)
+
+    def _captured(self) -> Work:
+        objective = self.objective
+        parts = [objective, objective.bootstrap, *objective.augmentations, self.optimizer]
+        if self._compile:
+            # Importing the compiler takes seconds.
+            from rainbowx.device.compiling import Compiled
+
+            buffers = list(objective.buffers())
+            self._compiled = Compiled(self._outcome_and_gradients, self.generator, buffers)
+        # A tape cannot see into compiled code.
+        if not self.backend.may_capture(parts) or (
+            self._compile and self.backend.shares_host_memory
+        ):
+            return self.work
+        return self.backend.capture(self.work, self.generator, [*self._live().values()])
+
     def _live(self) -> dict[str, Tensor]:
         moments = ((f"optimizer.{name}", value) for name, value in self.optimizer.state().items())
         return dict(chain(self.objective.state_dict().items(), moments))
@@ -201,12 +246,6 @@ class Learner:
             for member, own_keys in enumerate(keys):
                 self.replay.update_priorities(own_keys, errors[member], member=member)
         return figures
-
-
-def _unshared(gradients: Sequence[Tensor]) -> list[Tensor]:
-    """Autograd gives the terms of a sum one tensor, which a clip in place would shrink twice."""
-    owners = {gradient.data_ptr(): index for index, gradient in enumerate(gradients)}
-    return [g if owners[g.data_ptr()] == index else g.clone() for index, g in enumerate(gradients)]
 
 
 def _batch_layout(rows: tuple[int, int], replay: Replay, details: bool) -> Layout:

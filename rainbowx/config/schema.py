@@ -47,7 +47,11 @@ class Config(Section):
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
     """Torch's threads; none shares the CPU budget between them and the workers."""
     graphs: bool = True
-    """On CUDA, capture acting and the update as graphs."""
+    """Capture acting and the update: as CUDA graphs, or on the CPU as tapes."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """What the update's networks compute in. Weights, losses and acting stay in float32."""
+    compile: bool = False
+    """Fuse the loss and its gradients with `torch.compile`. It is meant for CUDA."""
     deterministic: bool = False
     """On CUDA, use only kernels that repeat bit for bit. The CPU always does."""
     env: Env = Field(default_factory=run.AtariEnv)

@@ -3,13 +3,14 @@
 import gc
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from rainbowx.device.tape import Tape
 from rainbowx.errors import InputError
 
 Stream = Literal["compute", "copy"]
@@ -46,6 +47,30 @@ class Backend:
         `work` may change only `generator` and `state`, and capturing leaves both as they were.
         """
         return work
+
+    def may_capture(self, parts: Iterable[object]) -> bool:
+        """Whether to capture work that runs `parts`: modules, and other callable objects."""
+        return True
+
+
+class TapedBackend(Backend):
+    """The CPU, with captured work replayed from a tape."""
+
+    def capture(self, work: Work, generator: torch.Generator, state: Sequence[Tensor]) -> Work:
+        return Tape(work)
+
+    def may_capture(self, parts: Iterable[object]) -> bool:
+        """A GPU refuses work that reads a value on the host; a tape would silently freeze it."""
+        return all(map(_built_in, parts))
+
+
+def _built_in(part: object) -> bool:
+    if not type(part).__module__.startswith(("rainbowx.", "torch.nn.")):
+        return False
+    if not isinstance(part, nn.Module):
+        return True
+    hooks = (part._forward_hooks, part._forward_pre_hooks, part._backward_hooks)
+    return not any(hooks) and all(map(_built_in, part.children()))
 
 
 class CudaBackend(Backend):
@@ -137,7 +162,9 @@ def find_device(name: str | torch.device) -> torch.device:
 
 def open_backend(name: str | torch.device, graphs: bool = True) -> Backend:
     device = find_device(name)
-    return CudaBackend(device, graphs) if device.type == "cuda" else Backend()
+    if device.type == "cuda":
+        return CudaBackend(device, graphs)
+    return TapedBackend() if graphs else Backend()
 
 
 @contextmanager

@@ -1,67 +1,107 @@
-"""Convolutions with ReLU over uint8 images, computed once for each distinct receptive field."""
+"""Stacks of convolutions over images, computed once for each distinct receptive field."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import gcd
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from rainbowx import _kernels
-from rainbowx._kernels import Patches
-
-__all__ = ["Patches", "Windows", "convolve", "find_patches", "suits"]
-
-Windows = tuple[tuple[int, int], ...]
-"""Each layer's kernel and stride."""
+from rainbowx.kernels import accept
+from rainbowx.kernels.calls import array, empty, launch
 
 _MIN_CELL_PIXELS = 16
 
 
-def suits(channels: int, windows: Windows) -> bool:
-    """Whether the first layer's windows are made of cells large enough to be worth looking up."""
-    return bool(windows) and channels * gcd(*windows[0]) ** 2 >= _MIN_CELL_PIXELS
+class Stage(NamedTuple):
+    """A convolution, or a max-pool."""
+
+    kernel: int
+    stride: int
+    padding: int = 0
+    pools: bool = False
+    rectifies: bool = False
+    """Its input goes through ReLU first."""
+    skips: bool = False
+    """The input of the stage before is added to its output."""
 
 
-def find_patches(raw: Tensor, center: Tensor | None, scale: float, windows: Windows) -> Patches:
-    """The distinct receptive fields of ``(raw - center) * scale``, for uint8 [B, C, H, W]."""
-    mean = None if center is None else center.float().expand(raw.shape[1:]).contiguous().numpy()
-    return Patches(torch.get_num_threads(), raw.contiguous().numpy(), mean, scale, windows)
+Stages = tuple[Stage, ...]
+
+
+@dataclass(frozen=True)
+class Patches:
+    """The distinct receptive fields of a batch."""
+
+    search: _kernels.Patches
+    places: tuple[int, int, int]
+    """The batch, height and width of the last layer's output."""
+
+
+def readable(raw: Tensor) -> bool:
+    return (accept(raw, torch.uint8) or accept(raw)) and not raw.requires_grad
+
+
+def repays(channels: int, stages: Stages) -> bool:
+    """Whether the first windows are made of cells worth looking up, or are little of the work."""
+    cell_pixels = channels * gcd(*stages[0][:3]) ** 2 if stages else 0
+    return cell_pixels >= _MIN_CELL_PIXELS or any(stage.skips for stage in stages)
+
+
+def find_patches(raw: Tensor, center: Tensor | None, scale: float, stages: Stages) -> Patches:
+    """Those of ``(raw - center) * scale``, for [B, C, H, W]."""
+    mean = None if center is None else array(center.float().expand(raw.shape[1:]))
+    search = _kernels.Patches(array(raw), mean, scale, stages)
+    launch(search.find, torch.get_num_threads())
+    batch, _, height, width = raw.shape
+    for kernel, stride, padding, *_ in stages:
+        height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
+    return Patches(search, (batch, height, width))
 
 
 def convolve(patches: Patches, parameters: Sequence[Tensor]) -> Tensor:
-    """[B, C, H, W], channels-last in memory, from each layer's weight and bias in turn."""
+    """[B, C, H, W], channels-last in memory, after a last ReLU.
+
+    `parameters` has each convolution's weight and bias in turn.
+    """
     if torch.is_grad_enabled():
         return _Convolve.apply(patches, *parameters)
-    return _channels_first(_forward(patches, parameters).output)
+    return _forward(_kernels.Convolution(), patches, parameters, keep=False)
 
 
 class _Convolve(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, patches: Patches, *parameters: Tensor) -> Tensor:
         ctx.save_for_backward(*parameters)
-        ctx.convolution = _forward(patches, parameters)
-        return _channels_first(ctx.convolution.output)
+        ctx.convolution = _kernels.Convolution()
+        return _forward(ctx.convolution, patches, parameters, keep=True)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        _ = ctx.saved_tensors  # Raises if any has changed since the forward pass.
-        arrays = ctx.convolution.gradients(torch.get_num_threads(), _channels_last(gradient))
-        return None, *map(_channels_first, arrays)
+    def backward(ctx: Any, above: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = [empty(_channels_last(parameter).shape) for parameter in ctx.saved_tensors]
+        arrays = [gradient.numpy() for gradient in gradients]
+        launch(
+            ctx.convolution.backward, torch.get_num_threads(), array(_channels_last(above)), arrays
+        )
+        return None, *map(_channels_first, gradients)
 
 
-def _forward(patches: Patches, parameters: Sequence[Tensor]) -> _kernels.Convolution:
-    arrays = [_channels_last(parameter) for parameter in parameters]
-    return _kernels.Convolution(torch.get_num_threads(), patches, arrays)
+def _forward(
+    convolution: _kernels.Convolution, patches: Patches, parameters: Sequence[Tensor], keep: bool
+) -> Tensor:
+    arrays = [array(_channels_last(parameter)) for parameter in parameters]
+    output, threads = empty((*patches.places, len(parameters[-1]))), torch.get_num_threads()
+    launch(convolution.forward, threads, patches.search, arrays, output.numpy(), keep)
+    return _channels_first(output)
 
 
-def _channels_last(tensor: Tensor) -> Any:
-    if tensor.dim() == 1:
-        return tensor.contiguous().numpy()
-    return tensor.contiguous(memory_format=torch.channels_last).numpy().transpose(0, 2, 3, 1)
+def _channels_last(tensor: Tensor) -> Tensor:
+    return tensor.permute(0, 2, 3, 1) if tensor.dim() == 4 else tensor
 
 
-def _channels_first(array: Any) -> Tensor:
-    return torch.from_numpy(array.transpose(0, 3, 1, 2) if array.ndim == 4 else array)
+def _channels_first(tensor: Tensor) -> Tensor:
+    return tensor.permute(0, 3, 1, 2) if tensor.dim() == 4 else tensor

@@ -1,5 +1,6 @@
 """Optimisers whose state exists from the start and never moves, as graph capture needs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from rainbowx import kernels
 from rainbowx.kernels.adam import adam_step
+from rainbowx.kernels.linear import Factors, for_a_step
 
 ClipScope = Literal["global", "tensor"]
 
@@ -34,16 +36,20 @@ class Optimizer:
             **{f"second.{index}": moment for index, moment in enumerate(self.second)},
         }
 
+    def minimize(self, loss: Tensor, learning_rate: Tensor) -> Tensor:
+        """Take one step down `loss`. Returns the gradients' global norm before clipping."""
+        return self.step(self.gradients(loss), learning_rate)
+
+    def gradients(self, loss: Tensor) -> Sequence[Tensor]:
+        with for_a_step(()):
+            return torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], learning_rate: Tensor) -> Tensor:
-        """Take one step, consuming `gradients`. Returns their global norm before clipping."""
-        # Fused kernels walk a parameter and its gradient in memory order.
-        pairs = zip(gradients, self.parameters, strict=True)
-        aligned = [
-            g if g.stride() == p.stride() else torch.empty_like(p).copy_(g) for g, p in pairs
-        ]
+        """`minimize`, for given `gradients`, which it consumes."""
+        pairs = zip(_unshared(gradients), self.parameters, strict=True)
         self.count.add_(1)
-        return self._step(aligned, learning_rate)
+        return self._step([_aligned(*pair) for pair in pairs], learning_rate)
 
     def _step(self, gradients: list[Tensor], learning_rate: Tensor) -> Tensor:
         norms = torch.stack(torch._foreach_norm(gradients))
@@ -73,12 +79,22 @@ class Adam(Optimizer):
         super().__init__(clip, clip_scope)
         self.eps, self.betas = eps, betas
 
-    def _step(self, gradients: list[Tensor], learning_rate: Tensor) -> Tensor:
-        if not all(map(kernels.accept, gradients)):
-            return super()._step(gradients, learning_rate)
-        state = [*self.parameters, *self.first, *self.second]
-        rate, count, each = float(learning_rate), float(self.count), self.clip_scope == "tensor"
-        return adam_step(gradients, state, rate, self.betas, self.eps, count, self.clip, each)
+    def minimize(self, loss: Tensor, learning_rate: Tensor) -> Tensor:
+        if not all(map(kernels.accept, self.parameters)):
+            return super().minimize(loss, learning_rate)
+        with for_a_step(self.parameters) as factored:
+            found = torch.autograd.grad(loss, self.parameters, allow_unused=True)
+        gradients = {p: g for p, g in zip(self.parameters, found, strict=True) if g is not None}
+        factored = _multiply_out_shared(factored, gradients)
+        states = {s[0]: s for s in zip(self.parameters, self.first, self.second, strict=True)}
+        layers = [(own, [states.pop(weight) for weight in own.weights]) for own in factored]
+        plain = [
+            (_aligned(gradients[p], p) if p in gradients else torch.zeros_like(p), state)
+            for p, state in states.items()
+        ]
+        self.count.add_(1)
+        settings = (self.betas, self.eps, self.clip, self.clip_scope == "tensor")
+        return adam_step(plain, layers, learning_rate, self.count, *settings)
 
     def _apply(self, gradients: list[Tensor], divisor: Tensor | None, rate: Tensor) -> None:
         torch._fused_adam_(
@@ -125,6 +141,33 @@ class CenteredRmsProp(Optimizer):
         torch._foreach_sqrt_(spread)
         torch._foreach_mul_(gradients, rate)
         torch._foreach_addcdiv_(self.parameters, gradients, spread, -1)
+
+
+def _unshared(gradients: Sequence[Tensor]) -> list[Tensor]:
+    """Autograd gives the terms of a sum one tensor, which a clip in place would shrink twice."""
+    owners = {gradient.data_ptr(): index for index, gradient in enumerate(gradients)}
+    return [g if owners[g.data_ptr()] == index else g.clone() for index, g in enumerate(gradients)]
+
+
+def _aligned(gradient: Tensor, parameter: Tensor) -> Tensor:
+    """Fused kernels walk a parameter and its gradient in memory order."""
+    axes = zip(gradient.stride(), parameter.stride(), parameter.shape, strict=True)
+    if all(ours == theirs or size == 1 for ours, theirs, size in axes):
+        return gradient.as_strided(parameter.shape, parameter.stride())
+    return torch.empty_like(parameter).copy_(gradient)
+
+
+def _multiply_out_shared(factored: list[Factors], gradients: dict[Tensor, Tensor]) -> list[Factors]:
+    """The factors that are their weights' whole gradient. The rest are added to `gradients`."""
+    uses = Counter([*gradients, *(weight for own in factored for weight in own.weights)])
+    whole = []
+    for own in factored:
+        if all(uses[weight] == 1 for weight in own.weights):
+            whole.append(own)
+            continue
+        for weight, term in zip(own.weights, own.multiplied(), strict=True):
+            gradients[weight] = gradients[weight] + term if weight in gradients else term
+    return whole
 
 
 def _excess(norm: Tensor, limit: float) -> Tensor:

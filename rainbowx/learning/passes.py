@@ -55,6 +55,9 @@ class Passes:
         self.batch, self.generator = batch, generator
         self._joint = coupling == "joint"
         self._shared = coupling == "shared" and online.members > 1
+        # With one network and nothing drawn, the online and the target pass are the same pass.
+        drawn = online.head_shape.sigma is not None or returns.cosines is not None
+        self._one_head = target is online and not self._shared and not drawn
         self._augmentations = augmentations
         self._obs, self._next_obs = self._augment(batch.obs), self._augment(batch.next_obs)
         self._inputs, self._next_inputs = self._each(self._obs), self._each(self._next_obs)
@@ -75,6 +78,8 @@ class Passes:
     @cached_property
     def online_next_q(self) -> Tensor:
         """[N, B, A], at next_obs."""
+        if self._one_head:
+            return self.target_next_q
         return self.returns.mean(self._online(self.online_next_features))
 
     @cached_property
@@ -114,6 +119,8 @@ class Passes:
 
     @cached_property
     def _target_next_features(self) -> Tensor:
+        if self.target is self.online and not self._shared:
+            return self.online_next_features
         return self._target_features(self._next_obs, self._next_inputs)
 
     @torch.no_grad()

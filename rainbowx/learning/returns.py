@@ -10,6 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rainbowx import kernels
+from rainbowx.kernels.quantile_loss import QuantileHuber
+
 Role = Literal["online", "target", "policy"]
 
 
@@ -41,7 +44,7 @@ class Returns(nn.Module):
 
     def mean(self, decoded: Tensor) -> Tensor:
         """[..., K] -> [...]."""
-        return decoded.mean(-1)
+        return decoded.mean(-1) if decoded.shape[-1] > 1 else decoded[..., 0]
 
     def pool(self, raw: Tensor) -> Tensor:
         """The raw outputs [1, B, K] of the average of the members' returns [M, B, K]."""
@@ -97,7 +100,7 @@ class Categorical(Returns):
         return raw.softmax(-1)
 
     def mean(self, decoded: Tensor) -> Tensor:
-        return decoded @ self.support
+        return _exact_product(decoded, self.support)
 
     def pool(self, raw: Tensor) -> Tensor:
         return raw.softmax(-1).mean(0, keepdim=True).clamp(min=1e-12).log()
@@ -113,7 +116,7 @@ class Categorical(Returns):
         distance = (landing[..., None] - self.positions).abs_()
         # The share of a value that an atom gets is 1 − distance, and never below 0.
         shares = distance.neg_().add_(1).clamp_(min=0)
-        return (target.next[..., None, :] @ shares)[..., 0, :]
+        return _exact_product(target.next[..., None, :], shares)[..., 0, :]
 
     def loss(self, raw: Tensor, target: Target, fractions: Tensor | None) -> tuple[Tensor, Tensor]:
         mass = self.project(target)
@@ -143,6 +146,10 @@ class Quantile(Returns):
     def loss(self, raw: Tensor, target: Target, fractions: Tensor | None) -> tuple[Tensor, Tensor]:
         fractions = self.midpoints if fractions is None else fractions
         goal = torch.addcmul(target.shift[..., None], target.scale[..., None], target.next)
+        if kernels.accept(raw):
+            goal = goal.expand(*raw.shape[:-1], -1)
+            loss, error = QuantileHuber.apply(raw, goal, fractions.expand_as(raw), self.kappa)
+            return loss, loss if self._by_loss else error
         value, goal = torch.broadcast_tensors(raw[..., :, None], goal[..., None, :])
         error = goal - value.detach()
         lean = torch.where(error < 0, 1 - fractions[..., None], fractions[..., None])
@@ -176,7 +183,17 @@ class ImplicitQuantile(Quantile):
         return torch.rand(batch, self._counts[role], generator=generator, device=device)
 
 
+def _exact_product(left: Tensor, right: Tensor) -> Tensor:
+    """In float32, even where the networks run in bfloat16."""
+    with torch.autocast("cuda" if left.is_cuda else "cpu", enabled=False):
+        return left @ right
+
+
 def pick(per_action: Tensor, action: Tensor) -> Tensor:
     """[..., A, K] and [...] -> [..., K], with a backward pass that needs no scatter."""
+    if not per_action.requires_grad:
+        lead = torch.broadcast_tensors(per_action[..., 0, 0], action)[1]
+        index = lead[..., None, None].expand(*lead.shape, 1, per_action.shape[-1])
+        return per_action.expand(*lead.shape, -1, -1).gather(-2, index)[..., 0, :]
     chosen = action[..., None] == torch.arange(per_action.shape[-2], device=action.device)
     return (per_action * chosen[..., None]).sum(-2)

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
-import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from rainbowx import kernels
 from rainbowx.errors import InputError
 from rainbowx.kernels import convolution
+from rainbowx.kernels.convolution import Stage, Stages
 from rainbowx.nets.inputs import Inputs
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -19,6 +20,9 @@ DATA_EFFICIENT = ((32, 5, 5), (64, 5, 5))
 class Encoder(nn.Module):
     """Any module that maps float32 observations to features."""
 
+    rectifies = False
+    """Whether the features are known to come straight from a ReLU."""
+
     def __init__(self, layers: nn.Module) -> None:
         super().__init__()
         self.layers = layers
@@ -27,7 +31,31 @@ class Encoder(nn.Module):
         return self.layers(inputs.values)
 
 
-class ConvEncoder(Encoder):
+class _StagedEncoder(Encoder):
+    """Layers of which the CPU's kernel can compute the convolutions, described as `stages`."""
+
+    layers: nn.Sequential
+
+    def __init__(self, layers: nn.Sequential, channels: int, stages: Stages) -> None:
+        super().__init__(layers)
+        self.rectifies = bool(stages)
+        self._stages = stages if convolution.repays(channels, stages) else None
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        usable = convolution.readable(inputs.raw) and kernels.accept(
+            next(self.parameters(), inputs.raw)
+        )
+        if self._stages is None or not usable:
+            return super().forward(inputs)
+        own = [module for module in self.layers.modules() if isinstance(module, nn.Conv2d)]
+        parameters = [cast(Tensor, p) for module in own for p in (module.weight, module.bias)]
+        encoded = convolution.convolve(inputs.patches(self._stages), parameters)
+        # The kernel ends in ReLU, which commutes with a last max-pool.
+        last = self.layers[-2]
+        return last(encoded) if isinstance(last, nn.AdaptiveMaxPool2d) else encoded
+
+
+class ConvEncoder(_StagedEncoder):
     """Unpadded convolutions with ReLU, each given as (channels, kernel, stride)."""
 
     def __init__(self, shape: Sequence[int], layers: Sequence[Sequence[int]] = NATURE) -> None:
@@ -41,16 +69,8 @@ class ConvEncoder(Encoder):
                 )
             modules += [nn.Conv2d(channels, out_channels, kernel, stride), nn.ReLU(inplace=True)]
             channels, side = out_channels, (side - kernel) // stride + 1
-        super().__init__(nn.Sequential(*modules))
-        self._windows = tuple((kernel, stride) for _, kernel, stride in layers)
-        self._suits_kernel = convolution.suits(shape[0], self._windows)
-
-    def forward(self, inputs: Inputs) -> Tensor:
-        if self._suits_kernel and kernels.accept(inputs.raw, torch.uint8):
-            parameters = [p for layer in self.layers.children() for p in layer.parameters(False)]
-            if kernels.accept(parameters[0]):
-                return convolution.convolve(inputs.patches(self._windows), parameters)
-        return super().forward(inputs)
+        stages = (Stage(own[1], own[2], rectifies=index > 0) for index, own in enumerate(layers))
+        super().__init__(nn.Sequential(*modules), shape[0], tuple(stages))
 
 
 class MlpEncoder(Encoder):
@@ -61,9 +81,10 @@ class MlpEncoder(Encoder):
         for in_features, out_features in pairwise([size, *layers]):
             modules += [nn.Linear(in_features, out_features), nn.ReLU(inplace=True)]
         super().__init__(nn.Sequential(*modules))
+        self.rectifies = bool(layers)
 
 
-class ImpalaEncoder(Encoder):
+class ImpalaEncoder(_StagedEncoder):
     """The residual network of Espeholt et al. 2018, pooled to `pool`×`pool` as in BTR."""
 
     def __init__(
@@ -79,7 +100,9 @@ class ImpalaEncoder(Encoder):
             ]
         if pool is not None:
             modules.append(nn.AdaptiveMaxPool2d(pool))
-        super().__init__(nn.Sequential(*modules, nn.ReLU()))
+        residual = (Stage(3, 1, 1, rectifies=True), Stage(3, 1, 1, rectifies=True, skips=True))
+        block = (Stage(3, 1, 1), Stage(3, 2, 1, pools=True), *residual, *residual)
+        super().__init__(nn.Sequential(*modules, nn.ReLU()), shape[0], block * 3)
 
 
 class _Residual(nn.Module):

@@ -39,12 +39,14 @@ class Head(nn.Module):
         outputs: int,
         shape: HeadShape,
         cosines: int | None = None,
+        rectified: bool = False,
     ) -> None:
         super().__init__()
         self.actions = actions
         streams = 2 if shape.dueling == "separate" else 1
         self.hidden = nn.ModuleList(
-            Linear(members, features, shape.hidden, shape.sigma) for _ in range(streams)
+            Linear(members, features, shape.hidden, shape.sigma, rectified=rectified)
+            for _ in range(streams)
         )
         self.norms = nn.ModuleList(
             _LayerNorm(members, shape.hidden) if shape.layer_norm else nn.Identity()
@@ -79,7 +81,7 @@ class BoundHead:
         if self._head.embedding is not None:
             features = (features[:, :, None] * self._head.embedding(fractions)).flatten(1, 2)
         pairs = zip(self._hidden, self._head.norms, strict=True)
-        return [norm(layer(features)).relu() for layer, norm in pairs]
+        return [norm(layer(features)).relu_() for layer, norm in pairs]
 
     def outputs(self, streams: list[Tensor], fractions: Tensor | None = None) -> Tensor:
         raw = apply_output_layers(self._output, streams, self._head.actions)
@@ -90,13 +92,14 @@ def output_layers(members: int, actions: int, outputs: int, shape: HeadShape) ->
     """The value layer, if the head is dueling, and the layer for all actions."""
     sizes = [actions * outputs] if shape.dueling == "none" else [outputs, actions * outputs]
     return nn.ModuleList(
-        Linear(members, shape.hidden, size, shape.sigma, shape.output_gain) for size in sizes
+        Linear(members, shape.hidden, size, shape.sigma, shape.output_gain, rectified=True)
+        for size in sizes
     )
 
 
 def apply_output_layers(layers: Sequence[Layer], streams: list[Tensor], actions: int) -> Tensor:
-    """[M, B, A, K]."""
-    advantage = layers[-1](streams[-1]).unflatten(-1, (actions, -1))
+    """[M, B, A, K], in float32 whatever the layers compute in."""
+    advantage = layers[-1](streams[-1]).float().unflatten(-1, (actions, -1))
     if len(layers) == 1:
         return advantage
     return advantage + (layers[0](streams[0])[:, :, None] - advantage.mean(2, keepdim=True))
@@ -109,6 +112,10 @@ class _LayerNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(members, 1, size))
 
     def forward(self, x: Tensor) -> Tensor:
+        if len(self.weight) == 1:
+            return functional.layer_norm(
+                x, x.shape[-1:], self.weight.flatten(), self.bias.flatten()
+            )
         return torch.addcmul(self.bias, functional.layer_norm(x, x.shape[-1:]), self.weight)
 
 
@@ -126,4 +133,4 @@ class _FractionEmbedding(nn.Module):
         """[B, K] -> [M, B, K, F]."""
         waves = (fractions.reshape(1, -1, 1) * self.frequencies).cos()
         waves = waves.expand(len(self.linear.weight), -1, -1)
-        return self.linear.bind(None)(waves).relu().unflatten(1, fractions.shape)
+        return self.linear.dense(waves).relu_().unflatten(1, fractions.shape)

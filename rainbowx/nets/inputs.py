@@ -5,33 +5,35 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from rainbowx.kernels.convolution import Patches, Windows, find_patches
+from rainbowx.kernels.convolution import Patches, Stages, find_patches
 
 
 class Inputs:
     """A batch of observations, converted at most once however many networks read it."""
 
-    def __init__(self, raw: Tensor, center: Tensor | None, scale: float) -> None:
+    def __init__(self, raw: Tensor, center: Tensor | None, scale: float, own: bool = False) -> None:
         self.raw = raw
         """[B, C, H, W] or [B, D], as stored."""
         self.center = center
         self.scale = scale
-        self._patches: dict[Windows, Patches] = {}
+        self._own = own  # Whether an encoder may change `raw` in place.
+        self._patches: dict[Stages, Patches] = {}
 
     @cached_property
     def values(self) -> Tensor:
         """``(raw - center) * scale`` in float32; images are channels-last in memory."""
         layout = torch.channels_last if self.raw.dim() == 4 else torch.contiguous_format
-        values = self.raw.to(torch.float32, memory_format=layout, copy=True)
+        changed = self.center is not None or self.scale != 1
+        values = self.raw.to(torch.float32, memory_format=layout, copy=changed or not self._own)
         if self.center is not None:
             values.sub_(self.center)
         return values if self.scale == 1 else values.mul_(self.scale)
 
-    def patches(self, windows: Windows) -> Patches:
-        """The same for the CPU's convolution kernel, which reads bytes."""
-        if windows not in self._patches:
-            self._patches[windows] = find_patches(self.raw, self.center, self.scale, windows)
-        return self._patches[windows]
+    def patches(self, stages: Stages) -> Patches:
+        """The same for the CPU's convolution kernel, which converts only what it needs."""
+        if stages not in self._patches:
+            self._patches[stages] = find_patches(self.raw, self.center, self.scale, stages)
+        return self._patches[stages]
 
 
 class InputLayer(nn.Module):
@@ -61,7 +63,7 @@ class InputLayer(nn.Module):
     def forward(self, obs: Tensor) -> Inputs:
         """obs: [B, history, *frame_shape]."""
         inputs = Inputs(obs.reshape(-1, *self.shape), self.center, self.scale)
-        return inputs if self.gain is None else Inputs(inputs.values * self.gain, None, 1)
+        return inputs if self.gain is None else Inputs(inputs.values.mul_(self.gain), None, 1, True)
 
     def set_center(self, mean_frame: Tensor) -> None:
         """Subtract `mean_frame` [*frame_shape] from every frame from now on."""

@@ -14,7 +14,10 @@ Layer = Callable[[Tensor], Tensor]
 
 
 class Linear(nn.Module):
-    """[M, R, in] -> [M, R, out]. With `sigma`, the factorised noisy layer of Fortunato et al."""
+    """[M, R, in] -> [M, R, out]. With `sigma`, the factorised noisy layer of Fortunato et al.
+
+    An input is `rectified` if it comes from ReLU, so that no gradient gets through its zeros.
+    """
 
     def __init__(
         self,
@@ -23,12 +26,16 @@ class Linear(nn.Module):
         out_features: int,
         sigma: float | None = None,
         gain: float = 1.0,
+        rectified: bool = False,
     ) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
+        self.rectified = rectified
         self.noise_size = 0 if sigma is None else in_features + out_features
         bound = gain / sqrt(in_features)
         weight = torch.empty(members, out_features, in_features).uniform_(-bound, bound)
+        # Each input's weights lie together in memory, so those of a zero need not be read.
+        weight = weight.mT.contiguous().mT
         bias = torch.empty(members, 1, out_features).uniform_(-bound, bound)
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
         if sigma is not None:
@@ -45,15 +52,20 @@ class Linear(nn.Module):
         differentiable = torch.is_grad_enabled() and self.weight.requires_grad
         if kernels.accept(self.weight) and not (several and differentiable):
             sigmas = () if noise is None else (self.weight_sigma, self.bias_sigma)
-            return partial(linear, parameters=(self.weight, self.bias, *sigmas), noise=noise)
+            parameters = (self.weight, self.bias, *sigmas)
+            return partial(linear, parameters=parameters, noise=noise, rectified=self.rectified)
         if noise is None:
-            return partial(_dense, self.weight, self.bias)
+            return self.dense
         noise_in, noise_out = noise.split([self.in_features, self.out_features], dim=-1)
         bias = torch.addcmul(self.bias, self.bias_sigma, noise_out)
         if several:
             return partial(self._factorised, noise_in[:, :, None], noise_out[:, :, None], bias)
-        weight = torch.addcmul(self.weight, self.weight_sigma, noise_out.mT * noise_in)
-        return partial(_dense, weight, bias)
+        matrix = torch.addcmul(self.weight.mT, self.weight_sigma.mT, noise_in.mT * noise_out)
+        return partial(_dense, matrix, bias)
+
+    def dense(self, x: Tensor) -> Tensor:
+        """The layer without noise, by PyTorch, which is the faster where x has no zeros."""
+        return _dense(self.weight.mT, self.bias, x)
 
     def _factorised(self, noise_in: Tensor, noise_out: Tensor, bias: Tensor, x: Tensor) -> Tensor:
         """Noise on the activations: two products, but no weight matrix for each draw."""
@@ -63,11 +75,11 @@ class Linear(nn.Module):
         return torch.addcmul(mean, spread.unflatten(1, runs), noise_out).flatten(1, 2)
 
 
-def _dense(weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
-    # With one member, addmm gives the weight's gradient in the weight's own layout.
-    if len(weight) == 1:
-        return torch.addmm(bias.squeeze(0), x.squeeze(0), weight.squeeze(0).T)[None]
-    return torch.baddbmm(bias, x, weight.mT)
+def _dense(matrix: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+    # On a GPU, only addmm of a vector adds the bias within the product's own kernel.
+    if len(matrix) == 1:
+        return torch.addmm(bias.flatten(), x.squeeze(0), matrix.squeeze(0))[None]
+    return torch.baddbmm(bias, x, matrix)
 
 
 def draw_noise(layers: Sequence[Linear], draws: int, generator: torch.Generator) -> Tensor | None:

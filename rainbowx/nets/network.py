@@ -48,7 +48,10 @@ class Network(nn.Module):
         with torch.no_grad():
             encoded = self.encoders[0](self.input(torch.zeros(1, *stack_shape)))
         self.encoded_shape = tuple(encoded.shape[1:])
-        self.head = Head(members, encoded.numel(), actions, outputs, head, cosines)
+        # A user's subclass may do anything after the ReLU.
+        first = self.encoders[0]
+        rectified = type(first).__module__ == Encoder.__module__ and bool(first.rectifies)
+        self.head = Head(members, encoded.numel(), actions, outputs, head, cosines, rectified)
 
     def encode(self, inputs: Sequence[Inputs]) -> list[Tensor]:
         """Each member's encoding of its own batch, or of the only batch given."""

@@ -36,7 +36,7 @@ def choose_panels(names: Sequence[str], logged: Collection[str]) -> dict[str, Pa
         if (match := _TASK_LOSS.fullmatch(key))
     }
     known = {key: Panel("train", key, key) for key in logged} | tasks | PANELS
-    panels = {}
+    panels: dict[str, Panel] = {}
     for name in names:
         if name == AUXILIARY and not tasks:
             raise InputError("None of these runs has logged the loss of an auxiliary task.")

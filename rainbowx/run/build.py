@@ -114,12 +114,22 @@ def build_learner(config: Config, policy: Policy, replay: Replay, backend: Backe
         optimizer=OPTIMIZERS[config.optimizer.kind](**config.optimizer.arguments("learning_rate")),
         ensemble=Ensemble(config.ensemble.coupling, tasks, config.ensemble.aggregate),
         augmentations=[_build(AUGMENTATIONS, section) for section in config.augmentation],
-        target_network=config.target.kind != "none",
+        target_network=_target_differs(config),
         lag=config.learning.lag,
         priority_offset=config.replay.priority_offset,
         device=backend,
+        precision=config.precision,
+        compile=config.compile,
         seed=derive(config.seed, Stream.LEARNER),
     )
+
+
+def _target_differs(config: Config) -> bool:
+    """A target that is copied after every update is the online network."""
+    target = config.target
+    if isinstance(target, agent.CopiedTarget):
+        return (target.period, target.unit) != (1, "updates")
+    return target.kind != "none"
 
 
 def _member_tasks(

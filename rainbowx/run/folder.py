@@ -20,7 +20,7 @@ from rainbowx.storage import DamagedFileError, write_atomically
 RECORD_VERSION = 1
 # The settings that cannot change what has been learned so far.
 FREE_ON_RESUME = re.compile(
-    r"steps|updates|device|threads|graphs|deterministic|env\.workers|(log|checkpoint)\..*"
+    r"steps|updates|device|threads|graphs|compile|deterministic|env\.workers|(log|checkpoint)\..*"
     r"|evaluation\.(on_interrupt|video)"
 )
 

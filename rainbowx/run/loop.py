@@ -15,6 +15,7 @@ from rainbowx.config.fields import Schedule, Unit
 from rainbowx.config.schema import Config
 from rainbowx.device.backends import Backend
 from rainbowx.envs.pool import EnvPool, Game, Step
+from rainbowx.machine import cpu_budget
 from rainbowx.run.build import build_learner, build_policy
 from rainbowx.run.checkpoint import Checkpoint
 from rainbowx.run.initial import initial_replay
@@ -22,6 +23,7 @@ from rainbowx.run.models import finite_arrays, read_model
 from rainbowx.run.seeds import Stream, derive
 
 INPUT_BATCHES, INPUT_BATCH_SIZE = 16, 128
+MOST_SAMPLING_THREADS = 8
 OnUpdate = Callable[[dict[str, float] | None], None]
 
 logger = logging.getLogger("rainbowx")
@@ -53,7 +55,9 @@ class Loop:
         if saved is None and config.initial.model:
             read_model(config.initial.model).load_into(self.policy.network)
         self.replay = initial_replay(config, self.spec) if saved is None else saved.replay
-        self.replay.threads = torch.get_num_threads() if backend.shares_host_memory else 2
+        self.replay.threads = torch.get_num_threads()
+        if not backend.shares_host_memory:
+            self.replay.threads = min(MOST_SAMPLING_THREADS, cpu_budget())
         self.learner = build_learner(config, self.policy, self.replay, backend)
         noisy, seed = config.exploration.kind != "greedy", derive(config.seed, Stream.ACTOR)
         self.actor = Actor(self.policy, backend, envs.count, self.spec.dtype, noisy, seed)

@@ -32,6 +32,7 @@ def share_cpu(config: Config, on_gpu: bool, recorded_threads: int | None = None)
     if workers is None:
         ratio = learning.steps_per_update
         light = isinstance(ratio, str) or learning.batch_size / ratio <= LIGHT_SAMPLES_A_STEP
+        light = light and config.network.encoder.kind != "impala"
         # A user's environment may be too cheap to be worth a message, or unfit for a subprocess.
         if not isinstance(env, AtariEnv) or env.count == 1:
             workers = 0

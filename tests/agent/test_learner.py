@@ -106,7 +106,7 @@ def test_the_target_starts_as_a_copy_and_moves_only_when_told():
 def test_all_noise_is_fresh_even_just_after_a_target_copy(monkeypatch):
     draws, draw_noise = [], passes.draw_noise
     monkeypatch.setattr(passes, "draw_noise", lambda *a: draws.append(draw_noise(*a)) or draws[-1])
-    learner = build_learner(Recipe(side=12, members=2, coupling="shared"))
+    learner = build_learner(Recipe(side=12, members=2, coupling="shared"), graphs=False)
     for _ in range(3):
         learner.update(1e-3)
         learner.update_target()

@@ -7,12 +7,16 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch import nn
 
 from rainbowx import _kernels, kernels
+from rainbowx.kernels.convolution import Stage
+from rainbowx.kernels.linear import Factors
 from rainbowx.learning.optimizers import Adam
-from rainbowx.nets.encoders import DATA_EFFICIENT, NATURE, ConvEncoder
+from rainbowx.learning.returns import Quantile, Target
+from rainbowx.nets.encoders import DATA_EFFICIENT, NATURE, ConvEncoder, ImpalaEncoder
 from rainbowx.nets.inputs import Inputs
-from rainbowx.nets.linear import Linear
+from rainbowx.nets.linear import Linear, bind_all, draw_noise
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 
@@ -66,52 +70,145 @@ def test_linear(sizes, draws, threads):
 @seeded
 @given(
     layers=st.sampled_from(
-        [NATURE, DATA_EFFICIENT, ((16, 4, 4), (32, 3, 3)), ((5, 6, 3), (19, 1, 1), (3, 2, 3))]
+        [
+            NATURE,
+            DATA_EFFICIENT,
+            ((16, 4, 4), (48, 3, 3)),
+            ((5, 6, 3), (19, 1, 1), (3, 2, 3)),
+            ((70, 12, 12), (130, 2, 1)),
+        ]
     ),
-    shape=st.tuples(st.integers(1, 5), st.sampled_from([2, 4, 12]), *[st.integers(36, 70)] * 2),
+    shape=st.tuples(
+        st.sampled_from([1, 2, 5, 35]), st.sampled_from([2, 4, 12]), *[st.integers(36, 70)] * 2
+    ),
     moving=st.sampled_from([0.0, 0.002, 1.0]),
     centered=st.booleans(),
+    dtype=st.sampled_from([torch.uint8, torch.float32]),
     threads=st.integers(1, 3),
 )
-def test_convolutions(layers, shape, moving, centered, threads):
+def test_convolutions(layers, shape, moving, centered, dtype, threads):
     torch.manual_seed(0)
     torch.set_num_threads(threads)
     encoder = ConvEncoder(shape[1:], layers).to(memory_format=torch.channels_last)
     background = torch.randint(2, shape[-1:]).expand(shape) * 90
-    raw = torch.where(torch.rand(shape) < moving, torch.randint(256, shape), background).byte()
+    raw = torch.where(torch.rand(shape) < moving, torch.randint(256, shape), background).to(dtype)
     center = torch.randint(256, shape[1:]).float() if centered else None
     assert_agree(*both_ways(lambda: encoder(Inputs(raw, center, 1 / 64)), [*encoder.parameters()]))
 
 
+@pytest.mark.parametrize("pool", [None, 2])
+@pytest.mark.parametrize(("moving", "threads"), [(0.0, 1), (0.01, 2), (1.0, 3)])
+def test_impala(pool, moving, threads):
+    torch.manual_seed(0)
+    torch.set_num_threads(threads)
+    shape = (4, 3, 21, 30)
+    encoder = ImpalaEncoder(shape[1:], 1, pool=pool).eval()
+    raw = torch.where(torch.rand(shape) < moving, torch.randint(256, shape), 90).byte()
+    assert_agree(*both_ways(lambda: encoder(Inputs(raw, None, 1 / 64)), [*encoder.parameters()]))
+
+
+def test_an_image_gets_its_gradient():
+    image = torch.rand(1, 4, 36, 36, requires_grad=True)
+    ConvEncoder((4, 36, 36))(Inputs(image, None, 1.0)).sum().backward()
+    assert image.grad.any()
+
+
 def test_equal_fields_are_convolved_once():
+    torch.set_num_threads(1)
     raw = torch.zeros(8, 4, 84, 84, dtype=torch.uint8)
     raw[3, 0, 0, 0] = 1
-    assert Inputs(raw, None, 1.0).patches(((8, 4), (4, 2), (3, 1))).distinct == [2, 2, 2]
+    assert Inputs(raw, None, 1.0).patches(
+        (Stage(8, 4), Stage(4, 2), Stage(3, 1))
+    ).search.distinct == [2, 2, 2]
 
 
-@pytest.mark.parametrize("clip", [(None, "global"), (0.5, "global"), (0.5, "tensor")])
+def train_both_ways(model, loss_of, clip=(None, "global"), steps=5):
+    """Weights, norms and moments after some steps of Adam: with kernels, and without."""
+    results = []
+    for enabled in (True, False):
+        own, optimizer = deepcopy(model), Adam(1e-3, (0.9, 0.99), *clip)
+        optimizer.attach(list(own.parameters()))
+        torch.manual_seed(1)
+        with kernels.use(enabled):
+            norms = [optimizer.minimize(loss_of(own), torch.tensor(1e-3)) for _ in range(steps)]
+        results.append([*own.parameters(), *norms, *optimizer.state().values()])
+    return results
+
+
+def project(output):
+    return (output * torch.randn(output.shape)).sum()
+
+
+CLIPS = [(None, "global"), (0.5, "global"), (0.5, "tensor")]
+
+
+@pytest.mark.parametrize("clip", CLIPS)
 def test_adam(clip):
     torch.manual_seed(0)
-    shapes = [(1,), (3, 9001), (5, 4, 3, 3)]
-    ours = [torch.randn(shape) for shape in shapes]
-    ours[2] = ours[2].contiguous(memory_format=torch.channels_last)
-    portable, steps = deepcopy(ours), [[torch.randn(s) for s in shapes] for _ in range(10)]
-    for enabled, parameters in ((True, ours), (False, portable)):
-        optimizer = Adam(1e-5, (0.9, 0.99), *clip)
-        optimizer.attach(parameters)
-        with kernels.use(enabled):
-            norms = [optimizer.step(deepcopy(step), torch.tensor(0.01)) for step in steps]
-        parameters += [*norms, *optimizer.state().values()]
-    assert_agree(ours, portable)
+    filters = torch.randn(5, 4, 3, 3).contiguous(memory_format=torch.channels_last)
+    model = nn.ParameterList([torch.randn(1), torch.randn(3, 30001), filters, torch.ones(2)])
+    assert_agree(*train_both_ways(model, lambda own: sum(map(project, own[:3])), clip))
+
+
+@pytest.mark.parametrize("clip", CLIPS)
+@pytest.mark.parametrize(("members", "sigma", "threads"), [(1, 0.5, 1), (3, 0.5, 2), (2, None, 3)])
+def test_adam_on_factored_gradients(clip, members, sigma, threads, monkeypatch):
+    torch.manual_seed(0)
+    torch.set_num_threads(threads)
+    monkeypatch.delattr(Factors, "multiplied")
+    model = nn.ModuleList(
+        [Linear(members, 300, 139, sigma), Linear(members, 139, 70, sigma, rectified=True)]
+    )
+
+    def loss_of(layers):
+        first, second = bind_all(layers, draw_noise(layers, 1, torch.default_generator))
+        return project(second(first(torch.randn(members, 7, 300)).relu()))
+
+    assert_agree(*train_both_ways(model, loss_of, clip))
+
+
+@pytest.mark.parametrize("penalty", [False, True])
+def test_a_weight_that_is_used_twice_gets_both_gradients(penalty):
+    def loss_of(layer):
+        first, second = (project(layer.bind(None)(torch.randn(1, 2, 80))) for _ in range(2))
+        return first + (layer.weight.square().sum() if penalty else second)
+
+    assert_agree(*train_both_ways(Linear(1, 80, 80), loss_of))
+
+
+def test_the_norm_of_rows_that_nearly_cancel_is_right():
+    torch.manual_seed(0)
+    x, direction = torch.rand(3000) + 0.05 * torch.randn(1, 32, 3000), torch.randn(1, 32, 200)
+    direction -= direction.mean(1, keepdim=True)
+    results = train_both_ways(
+        Linear(1, 3000, 200), lambda own: (own.bind(None)(x) * direction).sum()
+    )
+    assert_agree(*results)
 
 
 def test_moments_of_a_dead_unit_never_become_denormal():
-    optimizer = Adam(betas=(0.5, 0.5))
-    optimizer.attach([torch.zeros(20)])
+    optimizer, weight = Adam(betas=(0.5, 0.5)), nn.Parameter(torch.zeros(20))
+    optimizer.attach([weight])
     for step in range(150):
-        optimizer.step([torch.full((20,), float(step == 0))], torch.tensor(0.1))
+        optimizer.minimize(weight.sum() * (step == 0), torch.tensor(0.1))
         for moment in optimizer.first[0][0], optimizer.second[0][0]:
             assert moment == 0 or moment >= torch.finfo().tiny
+
+
+@seeded
+@given(
+    sizes=st.tuples(st.integers(1, 2), st.integers(1, 9), st.integers(1, 70), st.integers(1, 70)),
+    kappa=st.sampled_from([0.0, 0.3, 1.0]),
+    threads=st.integers(1, 3),
+)
+def test_quantile_loss(sizes, kappa, threads):
+    members, rows, count, goals = sizes
+    torch.manual_seed(0)
+    torch.set_num_threads(threads)
+    raw, fractions = torch.randn(members, rows, count, requires_grad=True), torch.rand(rows, count)
+    target = Target(*torch.randn(2, members, rows), torch.randn(members, rows, goals))
+    returns = Quantile(count, kappa, "error")
+    assert_agree(*both_ways(lambda: torch.stack(returns.loss(raw, target, fractions)), [raw]))
 
 
 def test_a_parameter_with_gaps_is_refused():
@@ -159,17 +256,53 @@ def floats(*shape):
     return np.ones(shape, np.float32)
 
 
+def forward(threads=1, noise=None, **changed):
+    own = {"x": floats(1, 2, 3), "weight": floats(1, 3, 4), "y": floats(1, 2, 4)} | changed
+    _kernels.linear(threads, own["x"], noise, [own["weight"]], [floats(1, 1, 4)], own["y"])
+
+
+def found(dtype=np.uint8, center=None, stages=None):
+    patches = _kernels.Patches(np.ones((1, 4, 8, 8), dtype), center, 1, stages or [Stage(4, 4)])
+    patches.find(1)
+    return patches
+
+
+def stack(filters):
+    return [floats(filters, 4, 4, 4), floats(filters)], floats(1, 2, 2, filters)
+
+
+def backward_with_other_filters():
+    convolution = _kernels.Convolution()
+    convolution.forward(1, found(), *stack(3), True)
+    convolution.backward(1, *reversed(stack(40)))
+
+
+def adam(plain=(), factored=()):
+    _kernels.adam(1, plain, factored, floats(), floats(), 0, 0, 1, None, False, floats())
+
+
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: _kernels.linear(1, floats(1, 2, 3), [floats(1, 4, 5), floats(1, 1, 4)], None),
-        lambda: _kernels.linear(1, np.ones((1, 2, 3)), [floats(1, 4, 3), floats(1, 1, 4)], None),
-        lambda: _kernels.linear(0, floats(1, 2, 3), [floats(1, 4, 3), floats(1, 1, 4)], None),
-        lambda: _kernels.linear(1, floats(1, 0, 3), [floats(1, 4, 3), floats(1, 1, 4)], None),
-        lambda: _kernels.adam(1, [floats(3)], [floats(2)] * 3, 1, 0, 0, 1, 1, None, False),
-        lambda: _kernels.Patches(1, np.ones((1, 4, 8, 8), np.uint8), None, 1, [(9, 1)]),
-        lambda: _kernels.Patches(1, np.ones((1, 4, 8, 8), np.uint8), floats(4, 8), 1, [(4, 4)]),
-        lambda: _kernels.Convolution(1, None, []),
+        lambda: forward(weight=floats(1, 5, 4)),
+        lambda: forward(x=np.ones((1, 2, 3))),
+        lambda: forward(x=floats(1, 0, 3)),
+        lambda: forward(y=floats(1, 1, 4)),
+        lambda: forward(noise=floats(1, 1, 7)),
+        lambda: forward(threads=0),
+        lambda: adam([[floats(3), *[floats(2)] * 3]]),
+        lambda: adam(factored=[(floats(1, 2, 3), None, floats(1, 2, 4), [floats(11)] * 3)]),
+        lambda: found(stages=[Stage(9, 1)]),
+        lambda: found(stages=[Stage(3, 1, 2)]),
+        lambda: found(stages=[Stage(2, 2, pools=True)]),
+        lambda: found(stages=[Stage(3, 1, 1), Stage(3, 1, 1, skips=True)]),
+        lambda: found(center=floats(4, 8)),
+        lambda: found(np.float64),
+        lambda: _kernels.Convolution().forward(1, found(), [], floats(1), True),
+        lambda: _kernels.Convolution().backward(1, *reversed(stack(3))),
+        backward_with_other_filters,
+        lambda: _kernels.quantile_loss(1, *[floats(2, 3)] * 3, 1, *[floats(2)] * 3),
+        lambda: _kernels.empty(-1),
     ],
 )
 def test_wrong_arrays_are_refused(call):

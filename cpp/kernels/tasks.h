@@ -1,0 +1,67 @@
+#pragma once
+
+#include <exception>
+
+#include "simd.h"
+
+namespace rainbowx::kernels {
+
+#ifdef __x86_64__
+template <typename Task>
+[[gnu::target("avx2,fma,bmi,bmi2"), gnu::flatten]] void run_with_avx2(const Task& task) {
+  task();
+}
+#endif
+
+// Calls the copy of `task` that suits this processor.
+template <typename Task>
+[[gnu::noinline]] void run(const Task& task) {
+#if defined(__x86_64__) && !defined(RAINBOWX_BASELINE)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi2")) {
+    return run_with_avx2(task);
+  }
+#endif
+  task();
+}
+
+// Runs task(0) .. task(count - 1). The team is PyTorch's own, and is used whole or not at all,
+// because OpenMP ends and restarts threads whenever its size changes.
+template <typename Task>
+void for_each_task([[maybe_unused]] int threads, Index count, const Task& task) {
+  const auto run_one = [&](Index index) { run([&]() RAINBOWX_INLINE { task(index); }); };
+#ifdef _OPENMP
+  if (threads > 1 && count > 1) {
+    std::exception_ptr failure;
+#pragma omp parallel for schedule(static) num_threads(threads)
+    for (Index index = 0; index < count; ++index) {
+      try {
+        run_one(index);
+      } catch (...) {
+#pragma omp critical
+        failure = std::current_exception();
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
+    return;
+  }
+#endif
+  for (Index index = 0; index < count; ++index) run_one(index);
+}
+
+// One thread, unless there are enough multiplications to repay waking the others.
+inline int threads_for(int threads, Index multiplications) {
+  return multiplications < (1 << 19) ? 1 : threads;
+}
+
+struct Range {
+  Index begin, end;
+  Index size() const { return end - begin; }
+};
+
+// Number `part` of `parts` nearly equal shares of 0 .. count.
+inline Range share(Index count, Index part, Index parts) {
+  return {count * part / parts, count * (part + 1) / parts};
+}
+
+}  // namespace rainbowx::kernels
