@@ -7,6 +7,7 @@ _Array = NDArray[Any]
 _Arrays = Sequence[_Array]
 
 def empty(size: int, /) -> _Array: ...
+def gather_team(threads: int, /) -> None: ...
 def linear(
     threads: int, x: _Array, noise: _Array | None, weights: _Arrays, biases: _Arrays, y: _Array, /
 ) -> None: ...
@@ -25,6 +26,17 @@ def linear_weight_gradient(
 ) -> None: ...
 def linear_bias_gradient(
     x: _Array, noise: _Array | None, y_gradient: _Array, gradients: _Arrays, /
+) -> None: ...
+def layer_norm(x: _Array, gain: _Array, bias: _Array, y: _Array, /) -> None: ...
+def layer_norm_gradients(
+    x: _Array,
+    gain: _Array,
+    y: _Array,
+    y_gradient: _Array,
+    of_x: _Array,
+    of_gain: _Array,
+    of_bias: _Array,
+    /,
 ) -> None: ...
 def adam(
     threads: int,

@@ -1,6 +1,7 @@
 add_library(
   rainbowx_kernels STATIC
-  adam.cpp buffer.cpp convolution.cpp linear.cpp patches.cpp quantile_loss.cpp weight_gradient.cpp
+  adam.cpp buffer.cpp convolution.cpp layer_norm.cpp linear.cpp patches.cpp quantile_loss.cpp
+  weight_gradient.cpp
 )
 target_include_directories(rainbowx_kernels PUBLIC .)
 target_compile_features(rainbowx_kernels PUBLIC cxx_std_20)

@@ -7,6 +7,7 @@
 
 #include "adam.h"
 #include "convolution.h"
+#include "layer_norm.h"
 #include "linear.h"
 #include "quantile_loss.h"
 
@@ -125,6 +126,30 @@ void linear_bias_gradient(const py::array& x, const Noise& noise, const py::arra
                           const Arrays& gradients) {
   const auto [layer, above] = factors_of(x, noise, y_gradient);
   bias_gradient(layer, above, noisy_of<float>(gradients, "gradients", layer, 1));
+}
+
+LayerNorm norm_of(const py::array& x, const py::array& gain) {
+  const float* values = data_of(x, "x", {kAny, kAny, kAny});
+  return {x.shape(0), x.shape(1), x.shape(2), values,
+          data_of(gain, "gain", {x.shape(0), 1, x.shape(2)})};
+}
+
+void layer_norm(const py::array& x, const py::array& gain, const py::array& bias,
+                const py::array& y) {
+  const LayerNorm norm = norm_of(x, gain);
+  layer_norm_forward(norm, data_of(bias, "bias", {norm.members, 1, norm.size}),
+                     data_of<float>(y, "y", {norm.members, norm.rows, norm.size}));
+}
+
+void layer_norm_gradients(const py::array& x, const py::array& gain, const py::array& y,
+                          const py::array& y_gradient, const py::array& of_x,
+                          const py::array& of_gain, const py::array& of_bias) {
+  const LayerNorm norm = norm_of(x, gain);
+  const std::initializer_list<Index> all = {norm.members, norm.rows, norm.size},
+                                     one = {norm.members, 1, norm.size};
+  layer_norm_backward(norm, data_of(y, "y", all), data_of(y_gradient, "y_gradient", all),
+                      data_of<float>(of_x, "of_x", all), data_of<float>(of_gain, "of_gain", one),
+                      data_of<float>(of_bias, "of_bias", one));
 }
 
 // The search for the distinct fields of whatever an array of images holds when `find` is called.
@@ -281,15 +306,22 @@ void quantile_loss(int threads, const py::array& values, const py::array& goals,
   without_gil([&, team = checked(threads)] { quantile_huber(team, quantiles, kappa, result); });
 }
 
+void gather_team(int threads) {
+  for_each_task(checked(threads), checked(threads), [](Index) { asm volatile(""); });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_kernels, module) {
   module.doc() = "The CPU kernels of rainbowx. Use them through rainbowx.kernels.";
   module.def("empty", empty);
+  module.def("gather_team", gather_team);
   module.def("linear", linear);
   module.def("linear_input_gradient", linear_input_gradient);
   module.def("linear_weight_gradient", linear_weight_gradient);
   module.def("linear_bias_gradient", linear_bias_gradient);
+  module.def("layer_norm", layer_norm);
+  module.def("layer_norm_gradients", layer_norm_gradients);
   module.def("adam", adam);
   module.def("quantile_loss", quantile_loss);
   py::class_<PatchSearch>(module, "Patches")

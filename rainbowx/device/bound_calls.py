@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves
 
 from rainbowx.kernels.calls import Call
 
@@ -46,7 +45,9 @@ def writing_to(
             return partial(twin, *args, **kept, **{name: out})
 
     def compute_and_copy() -> None:
-        for output, value in zip(outputs, tree_leaves(operation(*args, **kwargs)), strict=True):
+        values = operation(*args, **kwargs)
+        listed = [values] if isinstance(values, Tensor) else values
+        for output, value in zip(outputs, listed, strict=True):
             if output is not None:
                 output.copy_(value)
 

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rainbowx import kernels
+from rainbowx.kernels.layer_norm import RectifiedLayerNorm
 from rainbowx.nets.linear import Layer, Linear, bind_all
 
 Dueling = Literal["none", "separate", "shared"]
@@ -49,7 +51,7 @@ class Head(nn.Module):
             for _ in range(streams)
         )
         self.norms = nn.ModuleList(
-            _LayerNorm(members, shape.hidden) if shape.layer_norm else nn.Identity()
+            _NormThenReLU(members, shape.hidden) if shape.layer_norm else nn.ReLU(inplace=True)
             for _ in range(streams)
         )
         self.output = output_layers(members, actions, outputs, shape)
@@ -81,7 +83,7 @@ class BoundHead:
         if self._head.embedding is not None:
             features = (features[:, :, None] * self._head.embedding(fractions)).flatten(1, 2)
         pairs = zip(self._hidden, self._head.norms, strict=True)
-        return [norm(layer(features)).relu_() for layer, norm in pairs]
+        return [norm(layer(features)) for layer, norm in pairs]
 
     def outputs(self, streams: list[Tensor], fractions: Tensor | None = None) -> Tensor:
         raw = apply_output_layers(self._output, streams, self._head.actions)
@@ -105,18 +107,19 @@ def apply_output_layers(layers: Sequence[Layer], streams: list[Tensor], actions:
     return advantage + (layers[0](streams[0])[:, :, None] - advantage.mean(2, keepdim=True))
 
 
-class _LayerNorm(nn.Module):
+class _NormThenReLU(nn.Module):
     def __init__(self, members: int, size: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(members, 1, size))
         self.bias = nn.Parameter(torch.zeros(members, 1, size))
 
     def forward(self, x: Tensor) -> Tensor:
+        if kernels.accept(x):
+            return RectifiedLayerNorm.apply(x, self.weight, self.bias)
         if len(self.weight) == 1:
-            return functional.layer_norm(
-                x, x.shape[-1:], self.weight.flatten(), self.bias.flatten()
-            )
-        return torch.addcmul(self.bias, functional.layer_norm(x, x.shape[-1:]), self.weight)
+            own = self.weight.flatten(), self.bias.flatten()
+            return functional.layer_norm(x, x.shape[-1:], *own).relu()
+        return torch.addcmul(self.bias, functional.layer_norm(x, x.shape[-1:]), self.weight).relu_()
 
 
 class _FractionEmbedding(nn.Module):

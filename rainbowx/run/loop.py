@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from fractions import Fraction
 
@@ -14,6 +15,7 @@ from rainbowx.config import agent
 from rainbowx.config.fields import Schedule, Unit
 from rainbowx.config.schema import Config
 from rainbowx.device.backends import Backend
+from rainbowx.device.crowding import CrowdWatch
 from rainbowx.envs.pool import EnvPool, Game, Step
 from rainbowx.machine import cpu_budget
 from rainbowx.run.build import build_learner, build_policy
@@ -58,6 +60,7 @@ class Loop:
         self.replay.threads = torch.get_num_threads()
         if not backend.shares_host_memory:
             self.replay.threads = min(MOST_SAMPLING_THREADS, cpu_budget())
+        self._on_cpu, self._crowd = backend.shares_host_memory, CrowdWatch()
         self.learner = build_learner(config, self.policy, self.replay, backend)
         noisy, seed = config.exploration.kind != "greedy", derive(config.seed, Stream.ACTOR)
         self.actor = Actor(self.policy, backend, envs.count, self.spec.dtype, noisy, seed)
@@ -148,7 +151,9 @@ class Loop:
             self._begin_learning()
         for _ in range(owed):
             rate = self.scheduled(config.optimizer.learning_rate)
-            figures = learner.update(rate, self.scheduled(config.replay.beta))
+            # The first update also records or compiles, on one thread.
+            with self._crowd.watching() if learner.updates and self._on_cpu else nullcontext():
+                figures = learner.update(rate, self.scheduled(config.replay.beta))
             if not isinstance(target := config.target, agent.NoTarget):
                 periods = self.clock(target.unit) // target.period
                 if periods > self.progress.target_periods:

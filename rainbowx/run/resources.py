@@ -10,6 +10,7 @@ from rainbowx.replay import Replay
 
 MOST_TORCH_THREADS = 16
 LIGHT_SAMPLES_A_STEP = 4
+CORES_A_WORKER = 4
 PROJECTION_TRANSITIONS = 2_000
 RESERVE_BYTES = 512 << 20
 """Room to evaluate and to write a checkpoint."""
@@ -40,8 +41,13 @@ def share_cpu(config: Config, on_gpu: bool, recorded_threads: int | None = None)
             workers = budget - (config.threads or 1)
         elif config.threads or not learning.lag:
             workers = 0
+        elif light or budget >= CORES_A_WORKER:
+            workers = budget // (2 if light else CORES_A_WORKER)
+        elif budget > 1:
+            # No core can be spared, so all step the environments and then all learn.
+            return CpuShare(recorded_threads or budget, min(budget, env.count))
         else:
-            workers = budget // (2 if light else 4)
+            workers = 0
     workers = max(0, min(workers, env.count))
     small = on_gpu or config.network.encoder.kind == "mlp"
     spare = 1 if small else max(1, min(budget - workers, MOST_TORCH_THREADS))

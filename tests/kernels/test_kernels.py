@@ -15,6 +15,7 @@ from rainbowx.kernels.linear import Factors
 from rainbowx.learning.optimizers import Adam
 from rainbowx.learning.returns import Quantile, Target
 from rainbowx.nets.encoders import DATA_EFFICIENT, NATURE, ConvEncoder, ImpalaEncoder
+from rainbowx.nets.heads import Head, HeadShape
 from rainbowx.nets.inputs import Inputs
 from rainbowx.nets.linear import Linear, bind_all, draw_noise
 
@@ -94,6 +95,16 @@ def test_convolutions(layers, shape, moving, centered, dtype, threads):
     raw = torch.where(torch.rand(shape) < moving, torch.randint(256, shape), background).to(dtype)
     center = torch.randint(256, shape[1:]).float() if centered else None
     assert_agree(*both_ways(lambda: encoder(Inputs(raw, center, 1 / 64)), [*encoder.parameters()]))
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 128), (3, 2, 37), (2, 1, 1)])
+def test_layer_norm(shape):
+    torch.manual_seed(0)
+    norm = Head(shape[0], 1, 1, 1, HeadShape(shape[2], layer_norm=True)).norms[0]
+    for parameter in norm.parameters():
+        nn.init.normal_(parameter)
+    x = (torch.randn(shape) + 3).requires_grad_()
+    assert_agree(*both_ways(lambda: norm(x), [x, *norm.parameters()]))
 
 
 @pytest.mark.parametrize("pool", [None, 2])
@@ -302,6 +313,7 @@ def adam(plain=(), factored=()):
         lambda: _kernels.Convolution().backward(1, *reversed(stack(3))),
         backward_with_other_filters,
         lambda: _kernels.quantile_loss(1, *[floats(2, 3)] * 3, 1, *[floats(2)] * 3),
+        lambda: _kernels.layer_norm(floats(1, 2, 3), *[floats(1, 1, 3)] * 3),
         lambda: _kernels.empty(-1),
     ],
 )
