@@ -4,16 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "patches.h"
+#include "convolution_layer.h"
 
 namespace rainbowx::kernels {
-
-template <typename Float>
-struct Filters {
-  Index count;
-  Float* weight;  // [count, kernel, kernel, channels below]
-  Float* bias;    // [count]
-};
 
 // A pass through the stages of some patches, and a last ReLU. It keeps what its backward pass
 // needs. There are `Filters` for each stage; those of a pool have only their count.
@@ -30,22 +23,11 @@ class Convolution {
   const Geometry& geometry() const { return patches_->geometry; }
   Index filters(std::size_t layer) const { return layers_[layer].out; }
 
-  // One layer's weights as panels: for each strip of filters [taps × in, strip], then the biases.
-  struct Layer {
-    Index taps, in, out, padded;
-    std::vector<Index> rows;  // For each weight of a filter, its row in the panels.
-    Buffer<float> panels;
-
-    Index depth() const { return taps * in; }
-    Index in_padded() const { return round_up(in, kWidthStep); }
-    Index gradient_size() const { return panels ? (taps * in_padded() + 1) * padded : 0; }
-  };
-
  private:
   std::shared_ptr<const Patches> patches_;
   std::vector<Layer> layers_;
-  std::vector<std::vector<Rows>>
-      activations_;  // [shard, layer]: a row for each field, before ReLU.
+  // [shard, layer]: a row for each field, before ReLU.
+  std::vector<std::vector<Rows>> activations_;
 };
 
 }  // namespace rainbowx::kernels

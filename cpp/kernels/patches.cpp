@@ -222,7 +222,7 @@ Geometry::Geometry(const Images& images, const std::vector<Stage>& stages)
   };
   require(!stages.empty() && !stages[0].pools && !stages[0].rectifies,
           "the first stage must be a plain convolution");
-  cell_side = std::gcd(std::gcd(stages[0].kernel, stages[0].stride), stages[0].padding);
+  cell_side = stages[0].padding ? 1 : std::gcd<Index, Index>(stages[0].kernel, stages[0].stride);
   Index height = images.height, width = images.width;
   for (const Stage& stage : stages) {
     const Index kernel = stage.kernel, stride = stage.stride, padding = stage.padding;
