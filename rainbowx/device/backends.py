@@ -16,6 +16,12 @@ from rainbowx.errors import InputError
 Stream = Literal["compute", "copy"]
 Work = Callable[[], Tensor]
 WARM_UP_RUNS = 3
+_PLAIN_LAYERS = ("activation", "container", "conv", "flatten", "linear", "normalization", "pooling")
+_TAPED_MODULES = (
+    "rainbowx.",
+    "torch.nn.utils.parametriz",
+    *(f"torch.nn.modules.{name}" for name in _PLAIN_LAYERS),
+)
 
 
 class Backend:
@@ -65,7 +71,7 @@ class TapedBackend(Backend):
 
 
 def _built_in(part: object) -> bool:
-    if not type(part).__module__.startswith(("rainbowx.", "torch.nn.")):
+    if not type(part).__module__.startswith(_TAPED_MODULES):
         return False
     if not isinstance(part, nn.Module):
         return True

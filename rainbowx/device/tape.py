@@ -67,6 +67,9 @@ class _Recorder(TorchDispatchMode):
         # Detached, they keep their shapes even if the originals are reshaped in place later.
         bound, named = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}))
         result = operation(*args, **kwargs or {})
+        if not all(own is None or isinstance(own, Tensor) for own in tree_leaves(result)):
+            self.calls = None  # Python has read a value, and may do anything with it.
+            return result
         outputs = [None if own is None else own.detach() for own in tree_leaves(result)]
         given = {_memory(leaf) for leaf in tree_leaves((bound, named)) if isinstance(leaf, Tensor)}
         fresh = [own for own in outputs if own is not None and _memory(own) not in given]

@@ -47,7 +47,7 @@ def readable(raw: Tensor) -> bool:
 
 def repays(channels: int, stages: Stages) -> bool:
     """Whether the first windows are made of cells worth looking up, or are little of the work."""
-    cell_pixels = channels * gcd(*stages[0][:3]) ** 2 if stages else 0
+    cell_pixels = channels * gcd(stages[0].kernel, stages[0].stride) ** 2 if stages else 0
     return cell_pixels >= _MIN_CELL_PIXELS or any(stage.skips for stage in stages)
 
 

@@ -21,6 +21,15 @@ def test_a_tape_equals_eager_bit_for_bit(name):
     assert graph_error(*preset(name), TapedBackend(), Backend(), 4) == 0
 
 
+@pytest.mark.parametrize("name", ["fast", "btr", "renault", "gym-vector"])
+def test_the_presets_are_taped(name):
+    learner, _ = sample_agent(*preset(name), TapedBackend())
+    learner.update(1e-3)
+    learner.objective.forward = None
+    learner.update(1e-3)
+    assert learner.updates == 2
+
+
 @pytest.mark.parametrize("change", [("precision", "bfloat16"), ("network.hidden", 256)])
 def test_so_it_does_with_other_kernels(change):
     config, spec = preset("der", full_size=True)
@@ -48,6 +57,12 @@ def test_work_that_is_too_large_runs_as_it_is(monkeypatch):
     run = counted(runs, torch.zeros(100))
     assert [run()[0].item() for _ in range(3)] == [2, 4, 6]
     assert len(runs) == 3
+
+
+def test_work_that_reads_a_value_runs_as_it_is():
+    count = torch.zeros(())
+    run = tape.Tape(lambda: torch.ones(1) * count.add_(1).item())
+    assert [run().item() for _ in range(3)] == [1, 2, 3]
 
 
 def test_a_users_module_is_never_frozen():
