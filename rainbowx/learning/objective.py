@@ -75,9 +75,8 @@ class Objective(nn.Module):
         with torch.no_grad():
             target = self.bootstrap(passes)
 
-        fractions = returns.fractions("online", batch.action.shape[1], generator)
-        streams = passes.online_head.streams(passes.features, fractions)
-        taken = pick(passes.online_head.outputs(streams, fractions), batch.action)
+        fractions, streams, raw = passes.prediction
+        taken = pick(raw, batch.action)
         if coupling == "joint":
             taken = returns.pool(taken)
         losses, errors = returns.loss(taken, target, fractions)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,11 +34,18 @@ class Transitions:
     successor: Tensor | None = None
 
 
+class Prediction(NamedTuple):
+    fractions: Tensor | None
+    streams: list[Tensor]
+    raw: Tensor
+    """[M, B, A, K]"""
+
+
 class Passes:
     """What a bootstrap rule or an auxiliary task can ask of the networks.
 
-    The public properties have no gradient, and already hold the ensemble's averaging: they lead
-    with [N, B] like the batch. The online network has one draw of noise for the whole update.
+    The values have no gradient, and already hold the ensemble's averaging: they lead with [N, B]
+    like the batch. The online network has one draw of noise for the whole update.
     """
 
     def __init__(
@@ -71,9 +78,20 @@ class Passes:
         self.features = stack_features(self.encoded)
 
     @cached_property
+    @torch.enable_grad()
+    def prediction(self) -> Prediction:
+        """The online head's pass at obs, with its gradient."""
+        fractions = self.returns.fractions("online", self.features.shape[1], self.generator)
+        streams = self.online_head.streams(self.features, fractions)
+        return Prediction(fractions, streams, self.online_head.outputs(streams, fractions))
+
+    @cached_property
     def online_q(self) -> Tensor:
-        """[N, B, A], at obs."""
-        return self.returns.mean(self._online(self.features))
+        """[N, B, A], at obs. Implicit quantiles choose with fractions of their own."""
+        if self.returns.cosines is not None:
+            return self.returns.mean(self._online(self.features))
+        decoded = self.returns.decode(self.prediction.raw.detach())
+        return self.returns.mean(decoded.mean(0, keepdim=True) if self._joint else decoded)
 
     @cached_property
     def online_next_q(self) -> Tensor:
