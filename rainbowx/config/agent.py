@@ -116,6 +116,8 @@ class CategoricalReturns(Section):
     """The lowest return."""
     v_max: float = 10.0
     """The highest return."""
+    spacing: Literal["even", "log"] = "even"
+    """`log` spaces the atoms evenly in sign(z)·ln(1 + |z|), and starts with the mass near 0."""
     priority: Literal["loss", "kl"] = "loss"
     """The cross-entropy, or the KL divergence."""
 
@@ -155,13 +157,18 @@ class ImplicitReturns(_QuantileLoss):
     """The size of a fraction's embedding."""
 
 
-class GreedyBootstrap(Section):
+class _ChosenAction(Section):
+    advantage: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Advantage learning: the share of an action's gap to the best one that its target loses."""
+
+
+class GreedyBootstrap(_ChosenAction):
     """The target network chooses the next action and values it."""
 
     kind: Literal["greedy"] = "greedy"
 
 
-class DoubleBootstrap(Section):
+class DoubleBootstrap(_ChosenAction):
     """The online network chooses, and the target network values."""
 
     kind: Literal["double"] = "double"
@@ -223,6 +230,10 @@ class _Optimizer(Section):
     """The largest L2 norm of the gradient."""
     clip_scope: Literal["global", "tensor"] = "global"
     """Whether that is the norm of all tensors together, or of each."""
+    weight_decay: NonNegative = 0.0
+    """After each step, weights lose the share learning rate × this. Biases and norms do not."""
+    sigma_decay: NonNegative = 0.0
+    """The same for the noisy layers' σ."""
 
 
 class AdamOptimizer(_Optimizer):

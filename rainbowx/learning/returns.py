@@ -4,6 +4,7 @@ A network gives `raw` outputs [..., K] for an action. `decode` turns them into a
 returns can be averaged: probabilities for a categorical return, values for the others.
 """
 
+from math import copysign, log1p
 from typing import Literal, NamedTuple
 
 import torch
@@ -78,7 +79,11 @@ class Scalar(Returns):
 
 
 class Categorical(Returns):
-    """Probabilities on a fixed, even support (Bellemare et al. 2017)."""
+    """Probabilities on a fixed support (Bellemare et al. 2017).
+
+    With `spacing` "log" the atoms are even in sign(z)·ln(1 + |z|): close together near 0, and far
+    apart where returns are large.
+    """
 
     support: Tensor
     positions: Tensor
@@ -89,11 +94,17 @@ class Categorical(Returns):
         v_min: float = -10.0,
         v_max: float = 10.0,
         priority: Literal["loss", "kl"] = "loss",
+        spacing: Literal["even", "log"] = "even",
     ) -> None:
         super().__init__()
         self.outputs, self.v_min, self.v_max = atoms, v_min, v_max
-        self._by_kl = priority == "kl"
-        self.register_buffer("support", torch.linspace(v_min, v_max, atoms), persistent=False)
+        self._by_kl, self._even = priority == "kl", spacing == "even"
+        support = torch.linspace(v_min, v_max, atoms)
+        if not self._even:
+            low, high = (copysign(log1p(abs(end)), end) for end in (v_min, v_max))
+            logs = torch.linspace(low, high, atoms, dtype=torch.float64)
+            support = logs.abs().expm1().copysign(logs).float()
+        self.register_buffer("support", support, persistent=False)
         self.register_buffer("positions", torch.arange(float(atoms)), persistent=False)
 
     def decode(self, raw: Tensor) -> Tensor:
@@ -110,9 +121,8 @@ class Categorical(Returns):
 
         It is dense because a scatter would add in an arbitrary order on a GPU.
         """
-        last = self.outputs - 1
         values = torch.addcmul(target.shift[..., None], target.scale[..., None], self.support)
-        landing = values.sub_(self.v_min).mul_(last / (self.v_max - self.v_min)).clamp_(0, last)
+        landing = self._places(values).clamp_(0, self.outputs - 1)
         distance = (landing[..., None] - self.positions).abs_()
         # The share of a value that an atom gets is 1 − distance, and never below 0.
         shares = distance.neg_().add_(1).clamp_(min=0)
@@ -127,6 +137,21 @@ class Categorical(Returns):
 
     def diagnostics(self, decoded: Tensor) -> dict[str, Tensor]:
         return {"edge_mass": decoded[..., :: self.outputs - 1].mean() * 2}
+
+    def initial_logits(self) -> Tensor:
+        """[K], to add to a new network's outputs.
+
+        Equal mass on the atoms of a wide log support would start every value far from 0.
+        """
+        return torch.zeros_like(self.support) if self._even else -2 * self.support.abs().log1p()
+
+    def _places(self, values: Tensor) -> Tensor:
+        """Where `values` lie, in atoms from the first. Linear between atoms, to keep the mean."""
+        if self._even:
+            return values.sub_(self.v_min).mul_((self.outputs - 1) / (self.v_max - self.v_min))
+        below = torch.bucketize(values, self.support[1:-1])
+        low, high = self.support.take(below), self.support[1:].take(below)
+        return values.sub_(low).div_(high - low).add_(below)
 
 
 class Quantile(Returns):

@@ -17,6 +17,8 @@ from rainbowx.envs.interface import ObservationSpec
 from rainbowx.errors import InputError
 from rainbowx.import_paths import import_object
 from rainbowx.learning import augmentation, auxiliary, bootstrap, optimizers, returns
+from rainbowx.learning.advantage import AdvantageLearning
+from rainbowx.learning.decay import Decaying
 from rainbowx.learning.objective import Ensemble
 from rainbowx.nets import encoders
 from rainbowx.nets.heads import HeadShape
@@ -40,8 +42,8 @@ RETURNS: Kinds = {
     "implicit-quantile": returns.ImplicitQuantile,
 }
 BOOTSTRAPS: Kinds = {
-    "greedy": bootstrap.Greedy,
-    "double": bootstrap.Double,
+    "greedy": lambda advantage: _widened(bootstrap.Greedy(), advantage),
+    "double": lambda advantage: _widened(bootstrap.Double(), advantage),
     "munchausen": bootstrap.Munchausen,
 }
 OPTIMIZERS: Kinds = {"adam": optimizers.Adam, "rmsprop": optimizers.CenteredRmsProp}
@@ -76,6 +78,10 @@ def build_policy(config: Config, spec: ObservationSpec) -> Policy:
         settings.centered,
         settings.ranged,
     )
+    if isinstance(kind, returns.Categorical):
+        # The value stream's bias or, without dueling, every action's.
+        bias = network.head.layers[len(network.head.hidden)].bias.detach()
+        bias.view(-1, kind.outputs).add_(kind.initial_logits())
     return Policy(network, kind)
 
 
@@ -111,7 +117,7 @@ def build_learner(config: Config, policy: Policy, replay: Replay, backend: Backe
         replay,
         batch_size=config.learning.batch_size,
         bootstrap=_build(BOOTSTRAPS, config.bootstrap),
-        optimizer=OPTIMIZERS[config.optimizer.kind](**config.optimizer.arguments("learning_rate")),
+        optimizer=_optimizer(config, policy.network),
         ensemble=Ensemble(config.ensemble.coupling, tasks, config.ensemble.aggregate),
         augmentations=[_build(AUGMENTATIONS, section) for section in config.augmentation],
         target_network=_target_differs(config),
@@ -122,6 +128,20 @@ def build_learner(config: Config, policy: Policy, replay: Replay, backend: Backe
         compile=config.compile,
         seed=derive(config.seed, Stream.LEARNER),
     )
+
+
+def _widened(rule: bootstrap.Greedy | bootstrap.Double, share: float) -> bootstrap.Bootstrap:
+    return AdvantageLearning(rule, share) if share else rule
+
+
+def _optimizer(config: Config, network: Network) -> optimizers.Optimizer:
+    settings = config.optimizer
+    arguments = settings.arguments("learning_rate", "weight_decay", "sigma_decay")
+    plain, decays = (
+        OPTIMIZERS[settings.kind](**arguments),
+        (settings.weight_decay, settings.sigma_decay),
+    )
+    return Decaying(plain, network, *decays) if any(decays) else plain
 
 
 def _target_differs(config: Config) -> bool:
@@ -151,8 +171,9 @@ def _support(config: Config, task: ensemble.DiscountTask) -> returns.Categorical
     own = config.returns
     assert isinstance(own, agent.CategoricalReturns)
     reach = round(0.1 / (1 - task.gamma), 3)
-    ends = (-reach, reach) if task.scale_support else (own.v_min, own.v_max)
-    return returns.Categorical(own.atoms, *ends)
+    if task.scale_support:
+        return returns.Categorical(own.atoms, -reach, reach)
+    return returns.Categorical(own.atoms, own.v_min, own.v_max, spacing=own.spacing)
 
 
 def _build(kinds: Kinds, section: Section, *leading: Any) -> Any:

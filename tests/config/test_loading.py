@@ -97,7 +97,7 @@ def test_the_environment_chooses_the_defaults():
         ({"steps": 100}, "longer than the budget"),
         ({"steps": None}, "never end"),
         ({"replay.capacity": 10}, "cannot hold a return"),
-        ({"returns.v_min": 20}, "below v_max"),
+        ({"returns.v_min": 200}, "below v_max"),
         ({"bootstrap": "munchausen"}, "categorical returns hold probabilities"),
         ({"target": "none"}, "double needs a target network"),
         ({"network.noisy": False, "exploration": "noise"}, "needs network.noisy"),

@@ -106,7 +106,7 @@ def replace_generator(learner):
     ids=["float rate", "float schedule", "input", "target", "moments", "generator"],
 )
 def test_the_traces_show_a_planted_fault(plant):
-    (first, _, _), (second, _, _) = two_rounds("fast", plant)[0]
+    (first, _, _), (second, _, _) = two_rounds("der", plant)[0]
     assert first.trace() != second.trace()
 
 

@@ -9,6 +9,7 @@ import torch
 
 from rainbowx import Learner, Replay
 from rainbowx.learning import auxiliary, bootstrap, returns
+from rainbowx.learning.advantage import AdvantageLearning
 from rainbowx.learning.objective import Ensemble
 from rainbowx.learning.optimizers import Adam
 from rainbowx.nets.encoders import ConvEncoder
@@ -44,7 +45,8 @@ def build_returns(r):
 def build_bootstrap(r):
     if r.bootstrap == "munchausen":
         return bootstrap.Munchausen(r.temperature, r.bonus_scale, r.bonus_floor, r.bonus_from)
-    return bootstrap.Double() if r.bootstrap == "double" else bootstrap.Greedy()
+    rule = bootstrap.Double() if r.bootstrap == "double" else bootstrap.Greedy()
+    return AdvantageLearning(rule, r.advantage) if r.advantage else rule
 
 
 def build_replay(r, frame_shape=None, dtype="uint8", **settings):

@@ -63,6 +63,11 @@ OBJECTIVES |= {
     f"{coupling} - implicit": Recipe(returns="implicit", members=2, coupling=coupling)
     for coupling in ("own", "joint")
 }
+OBJECTIVES |= {
+    "advantage": Recipe(advantage=0.5),
+    "advantage - huber - greedy": replace(KINDS["huber"], bootstrap="greedy", advantage=0.9),
+    "advantage - joint": Recipe(members=2, coupling="joint", advantage=0.5),
+}
 TASK_NAMES = ("id", "cr", "ci", "ci-l", "mc", "lns", "dsc-0.9", "dsc-0")
 OBJECTIVES |= {
     f"task {name}": Recipe(members=2, coupling="shared", tasks=((), (name,))) for name in TASK_NAMES
@@ -118,6 +123,7 @@ def test_twenty_updates(name):
     ("ours", "change"),
     [
         (Recipe(), {"bootstrap": "greedy"}),
+        (Recipe(advantage=0.5), {"advantage": 0}),
         (KINDS["huber"], {"bootstrap": "greedy"}),
         (OBJECTIVES["huber - munchausen"], {"bonus_from": "online"}),
         (OBJECTIVES["huber - munchausen"], {"bonus_floor": -1}),

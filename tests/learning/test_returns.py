@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rainbowx.learning.returns import Categorical, Target
-from tests.reference.returns import project
+from tests.reference.returns import log_support, project, project_onto
 
 
 def terminal(reward):
@@ -31,6 +31,25 @@ def test_projection_on_and_between_atoms(atoms, low, high):
     mass = Categorical(atoms, low, high).project(Target(shift[None], scale[None], following[None]))
     torch.testing.assert_close(mass.sum(-1), torch.ones(1, 80))
     torch.testing.assert_close(mass[0], project(following, shift, scale, low, high))
+
+
+@pytest.mark.parametrize(("atoms", "low", "high"), [(51, -5, 30), (2, 0, 1), (21, 2, 200)])
+def test_projection_on_a_log_support(atoms, low, high):
+    torch.manual_seed(0)
+    returns, support = Categorical(atoms, low, high, spacing="log"), log_support(atoms, low, high)
+    torch.testing.assert_close(returns.support, torch.tensor(support))
+    shift = torch.cat([torch.zeros(4), torch.randn(36), torch.randn(40) * (high - low)])
+    scale = torch.tensor([0, 0.5, 0.99**3, 1]).repeat(20)
+    following = torch.randn(80, atoms).softmax(-1)
+    mass = returns.project(Target(shift[None], scale[None], following[None]))
+    torch.testing.assert_close(mass[0], project_onto(support, following, shift, scale))
+
+
+@pytest.mark.parametrize("reward", [-4.0, 0.0, 0.01, 1.0, 27.0])
+def test_a_log_support_keeps_the_mean(reward):
+    returns = Categorical(51, -5, 30, spacing="log")
+    mean = returns.mean(returns.project(terminal(reward))).item()
+    assert mean == pytest.approx(reward, abs=1e-4)
 
 
 @pytest.mark.parametrize("priority", ["loss", "kl"])

@@ -41,6 +41,7 @@ class Recipe:
     target_taus: int = 5
     policy_taus: int = 6
     bootstrap: str = "double"
+    advantage: float = 0.0
     bonus_from: str = "target"
     temperature: float = 0.03
     bonus_scale: float = 0.9
@@ -143,7 +144,11 @@ class Rainbow:
         chooser = online if recipe.bootstrap == "double" else target
         next_q = self.q(chooser, batch.next_obs, taus.get("policy"))
         if recipe.bootstrap != "munchausen":
-            return batch.reward, following[rows, next_q.argmax(dim=1)]
+            reward = batch.reward
+            if recipe.advantage:
+                q = self.q(online, batch.obs)
+                reward = reward - recipe.advantage * (q.max(dim=1).values - q[rows, batch.action])
+            return reward, following[rows, next_q.argmax(dim=1)]
 
         def scaled_log_policy(q):
             return q - recipe.temperature * torch.logsumexp(q / recipe.temperature, 1, keepdim=True)

@@ -26,6 +26,28 @@ def project(probabilities, shifts, scales, v_min, v_max):
     return torch.tensor(rows)
 
 
+def log_support(atoms, v_min, v_max):
+    """Atoms that are evenly spaced in sign(z)·ln(1 + |z|)."""
+    low, high = (math.log(1 + z) if z > 0 else -math.log(1 - z) for z in (v_min, v_max))
+    logs = [low + (high - low) * j / (atoms - 1) for j in range(atoms)]
+    return [math.exp(u) - 1 if u > 0 else 1 - math.exp(-u) for u in logs]
+
+
+def project_onto(support, probabilities, shifts, scales):
+    """`project` for any rising list of atoms."""
+    mass = torch.zeros(probabilities.shape, dtype=torch.float64).tolist()
+    for own, row, shift, scale in zip(
+        mass, *(x.tolist() for x in (probabilities, shifts, scales)), strict=True
+    ):
+        for atom, probability in zip(support, row, strict=True):
+            value = min(max(shift + scale * atom, support[0]), support[-1])
+            upper = next(j for j in range(1, len(support)) if support[j] >= value)
+            share = (value - support[upper - 1]) / (support[upper] - support[upper - 1])
+            own[upper - 1] += probability * (1 - share)
+            own[upper] += probability * share
+    return torch.tensor(mass)
+
+
 def huber(error, kappa=1.0):
     return torch.where(error.abs() <= kappa, error**2 / 2, kappa * (error.abs() - kappa / 2))
 

@@ -1,0 +1,47 @@
+from copy import deepcopy
+
+import pytest
+import torch
+
+from rainbowx import kernels
+from rainbowx.learning.decay import Decaying
+from rainbowx.learning.optimizers import Adam
+from rainbowx.nets.encoders import ConvEncoder
+from rainbowx.nets.heads import HeadShape
+from rainbowx.nets.linear import draw_noise
+from rainbowx.nets.network import Network
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("given_gradients", [True, False])
+def test_weights_and_sigma_shrink_once_a_step_and_nothing_else_does(compiled, given_gradients):
+    torch.manual_seed(0)
+    head = HeadShape(16, "shared", 0.5, layer_norm=True)
+    ours = Network((4, 12, 12), 3, lambda shape: ConvEncoder(shape, [(16, 4, 4)]), head, 5)
+    theirs = deepcopy(ours)
+    optimizer = Decaying(Adam(0.01, clip=None), ours, weight_decay=2, sigma_decay=30)
+    optimizer.attach(list(ours.parameters()))
+    reference = torch.optim.Adam(theirs.parameters(), eps=0.01)
+    obs = torch.randint(256, (8, 4, 12, 12), dtype=torch.uint8)
+
+    for rate in (1e-2, 3e-3, 1e-3):
+        noise = draw_noise(ours.head.layers, 1, torch.default_generator)
+        with kernels.use(compiled):
+            loss = ours(obs, noise).square().mean()
+            if given_gradients:
+                optimizer.step(optimizer.gradients(loss), torch.tensor(rate))
+            else:
+                optimizer.minimize(loss, torch.tensor(rate))
+        reference.param_groups[0]["lr"] = rate
+        reference.zero_grad()
+        with kernels.use(False):
+            theirs(obs, noise).square().mean().backward()
+        reference.step()
+        with torch.no_grad():
+            theirs.encoders[0].layers[0].weight *= 1 - 2 * rate
+            for layer in theirs.head.layers:
+                layer.weight *= 1 - 2 * rate
+                layer.weight_sigma *= 1 - 30 * rate
+                layer.bias_sigma *= 1 - 30 * rate
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    assert optimizer.state()["count"] == 3
