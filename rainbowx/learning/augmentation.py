@@ -21,10 +21,14 @@ class Shift:
         count, (height, width) = len(obs), obs.shape[-2:]
         padded = functional.pad(obs.flatten(1, -3), [self.pixels] * 4, mode="replicate")
         top, left = torch.randint(
-            2 * self.pixels + 1, (2, count), generator=generator, device=obs.device
+            2 * self.pixels + 1, (2, count, 1, 1), generator=generator, device=obs.device
         )
-        windows = padded.unfold(2, height, 1).unfold(3, width, 1)
-        return windows[torch.arange(count, device=obs.device), :, top, left].reshape(obs.shape)
+        # Copying whole lines is several times faster on the CPU than indexing each pixel.
+        length = padded.shape[-1]
+        lines = torch.arange(0, padded.numel(), length, device=obs.device).view(padded.shape[:3])
+        starts = lines[..., :height] + (top * length + left)
+        runs = padded.flatten().unfold(0, width, 1)
+        return runs.index_select(0, starts.flatten()).view(obs.shape)
 
 
 class Intensity:

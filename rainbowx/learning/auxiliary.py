@@ -172,6 +172,6 @@ def _cross_entropy(logits: Tensor, action: Tensor, mass: Tensor) -> Tensor:
 
 def _mean_frame_change(member: Member) -> Tensor:
     """[B, *frame_shape], with bytes scaled to [0, 1]."""
-    before, after = (x.sum(1, dtype=torch.float32) for x in (member.obs, member.successor))
+    before, after = (x.float().sum(1) for x in (member.obs, member.successor))
     white = 255 if member.obs.dtype == torch.uint8 else 1
     return (after - before) / (white * member.obs.shape[1])
