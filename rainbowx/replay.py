@@ -126,9 +126,7 @@ class Replay:
 
     @threads.setter
     def threads(self, threads: int) -> None:
-        if (threads := whole_number("threads", threads)) < 1:
-            raise ValueError(f"threads is {threads}; expected 1 or more")
-        self._threads = threads
+        self._threads = whole_number("threads", threads)
 
     def add(
         self,
@@ -257,8 +255,6 @@ class Replay:
 def _frame_type(frame_shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
     sides = frame_shape if np.iterable(frame_shape) else [frame_shape]
     shape, dtype = tuple(whole_number("frame_shape", side) for side in sides), np.dtype(dtype)
-    if any(side < 1 for side in shape):
-        raise ValueError(f"frame_shape is {shape}; expected lengths of 1 or more")
     if dtype.kind not in "biufc":
         raise ValueError(f"dtype is {dtype}; expected a numeric one")
     return shape, dtype

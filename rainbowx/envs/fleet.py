@@ -11,10 +11,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from rainbowx.arguments import whole_number
 from rainbowx.envs.board import PAGES, Board
 from rainbowx.envs.interface import ObservationSpec, Recipe
 from rainbowx.envs.runners import LocalRunner, WorkerRunner
-from rainbowx.envs.settings import AtariSettings, EnvSettings, whole_number
+from rainbowx.envs.settings import AtariSettings, EnvSettings
 from rainbowx.envs.shard import Rules
 from rainbowx.errors import InputError, RunError
 from rainbowx.machine import free_memory_bytes

@@ -1,11 +1,11 @@
 """What an environment is, as plain values that are checked when they are given."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Literal
 
+from rainbowx.arguments import is_number, whole_number
 from rainbowx.envs.games import resolve_game
 from rainbowx.errors import InputError
 
@@ -51,7 +51,7 @@ class AtariSettings:
     difficulty: int | None = None
 
     def __post_init__(self) -> None:
-        if not _is_number(self.sticky) or not 0 <= self.sticky < 1:
+        if not is_number(self.sticky) or not 0 <= self.sticky < 1:
             raise InputError(f"sticky must be a probability below 1, not {self.sticky!r}.")
         _store(
             self,
@@ -119,14 +119,6 @@ class GymSettings:
 EnvSettings = AtariSettings | GymSettings
 
 
-def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    """`value` as an int, or an error that names it and its range."""
-    if not (_is_number(value) and value == int(value) and least <= value <= most):
-        limits = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise InputError(f"{name} must be a whole number {limits}, not {value!r}.")
-    return int(value)
-
-
 def frame_size(size: Any) -> tuple[int, int]:
     """(height, width) from a pair, or from one number for a square."""
     try:
@@ -137,11 +129,6 @@ def frame_size(size: Any) -> tuple[int, int]:
         whole_number("size's height", height, 1, MAX_SIDE_PIXELS),
         whole_number("size's width", width, 1, MAX_SIDE_PIXELS),
     )
-
-
-def _is_number(value: Any) -> bool:
-    real = isinstance(value, Real) and not isinstance(value, bool)
-    return real and abs(value) < math.inf
 
 
 def _optional_number(name: str, value: Any, least: int) -> int | None:
@@ -157,7 +144,7 @@ def _flag(name: str, value: Any) -> bool:
 def _reward_clip(value: Any) -> RewardClip:
     if value is None or value == "sign":
         return value
-    if not _is_number(value) or value <= 0:
+    if not is_number(value) or value <= 0:
         raise InputError(f"reward_clip must be a positive bound, 'sign' or None, not {value!r}.")
     return float(value)
 

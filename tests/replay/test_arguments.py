@@ -141,7 +141,7 @@ def test_bad_draws_and_updates_are_named_and_use_no_randomness():
     frozen.flags.writeable = False
     for message, arguments in {
         "batch_size is 0": {"batch_size": 0},
-        "batch_size is 2.5": {"batch_size": 2.5},
+        "batch_size must be a whole number .* not 2.5": {"batch_size": 2.5},
         "batch_size is 10+;": {"batch_size": 10**15},
         "beta is -1": {"beta": -1},
         "beta is nan": {"beta": np.nan},
