@@ -29,6 +29,8 @@ def writing_to(
     if len(outputs) == 1 and (out := outputs[0]) is not None:
         if operation in _COPIES:
             return partial(out.copy_, args[0])
+        if operation is torch.ops.aten.relu.default:  # Its own `out` variant copies.
+            return partial(torch.clamp_min, args[0], 0, out=out)
         if torch.Tag.nondeterministic_seeded not in operation.tags:
             # A function of `torch` costs half as much to call as an overload, but few are listed
             # anywhere as taking `out`. Trying one changes nothing.

@@ -51,7 +51,7 @@ class Head(nn.Module):
             for _ in range(streams)
         )
         self.norms = nn.ModuleList(
-            _NormThenReLU(members, shape.hidden) if shape.layer_norm else nn.ReLU(inplace=True)
+            _NormThenReLU(members, shape.hidden) if shape.layer_norm else nn.ReLU()
             for _ in range(streams)
         )
         self.output = output_layers(members, actions, outputs, shape)
@@ -136,4 +136,6 @@ class _FractionEmbedding(nn.Module):
         """[B, K] -> [M, B, K, F]."""
         waves = (fractions.reshape(1, -1, 1) * self.frequencies).cos()
         waves = waves.expand(len(self.linear.weight), -1, -1)
-        return self.linear.dense(waves).relu_().unflatten(1, fractions.shape)
+        # The waves have no zeros for the CPU's kernel to skip.
+        sums = torch.baddbmm(self.linear.bias, waves, self.linear.weight.mT)
+        return sums.relu_().unflatten(1, fractions.shape)

@@ -55,17 +55,13 @@ class Linear(nn.Module):
             parameters = (self.weight, self.bias, *sigmas)
             return partial(linear, parameters=parameters, noise=noise, rectified=self.rectified)
         if noise is None:
-            return self.dense
+            return partial(_dense, self.weight.mT, self.bias)
         noise_in, noise_out = noise.split([self.in_features, self.out_features], dim=-1)
         bias = torch.addcmul(self.bias, self.bias_sigma, noise_out)
         if several:
             return partial(self._factorised, noise_in[:, :, None], noise_out[:, :, None], bias)
         matrix = torch.addcmul(self.weight.mT, self.weight_sigma.mT, noise_in.mT * noise_out)
         return partial(_dense, matrix, bias)
-
-    def dense(self, x: Tensor) -> Tensor:
-        """The layer without noise, by PyTorch, which is the faster where x has no zeros."""
-        return _dense(self.weight.mT, self.bias, x)
 
     def _factorised(self, noise_in: Tensor, noise_out: Tensor, bias: Tensor, x: Tensor) -> Tensor:
         """Noise on the activations: two products, but no weight matrix for each draw."""
