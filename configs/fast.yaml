@@ -16,11 +16,10 @@ network:
   input_scale: 0.0625
 # Atoms 0.1 apart near 0 suit sparse rewards, and the reach suits dense ones. Penalties are rare.
 returns: {v_min: -5, v_max: 30, spacing: log, priority: kl}
-# Wider gaps between actions outlast the errors of a high learning rate.
-bootstrap: {kind: double, advantage: 0.5}
 # Short returns and steep priorities make the most of rare rewards.
 replay: {capacity: 500k, n_step: 5, alpha: 0.7, beta: 0.4}
-learning: {batch_size: 64, warmup_steps: 5000, steps_per_update: 16}
+# Wider gaps between actions outlast the errors of a high learning rate.
+learning: {advantage: 0.5, batch_size: 64, warmup_steps: 5000, steps_per_update: 16}
 optimizer:
   learning_rate: {start: 1e-3, end: 2.5e-4, span: 200k}
   eps: 1e-5

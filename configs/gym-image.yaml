@@ -3,6 +3,6 @@
 extends: fast
 returns: {kind: scalar, loss: huber}
 # Without advantage learning, the values of all actions are in the units of the rewards.
-bootstrap: {kind: double, advantage: 0}
+learning: {advantage: 0}
 replay: {capacity: 200k}
 evaluation: {period: 50k}

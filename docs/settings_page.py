@@ -62,7 +62,8 @@ def table(title: str, section: type[Section]) -> Iterator[str]:
             Custom: " It may be [your own](#your-own).",
         }
         note = "".join(notes.get(inner, "") for inner in sections_in(kind))
-        yield f"| `{name}` | {default_of(section, name)} | {texts[name]}{listed}{note} |"
+        meaning = f"{texts[name]}{listed}{note}".replace("|", r"\|")
+        yield f"| `{name}` | {default_of(section, name)} | {meaning} |"
 
 
 def tables(section: type[Section], prefix: str = "") -> Iterator[str]:

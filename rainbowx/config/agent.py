@@ -157,18 +157,13 @@ class ImplicitReturns(_QuantileLoss):
     """The size of a fraction's embedding."""
 
 
-class _ChosenAction(Section):
-    advantage: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """Advantage learning: the share of an action's gap to the best one that its target loses."""
-
-
-class GreedyBootstrap(_ChosenAction):
+class GreedyBootstrap(Section):
     """The target network chooses the next action and values it."""
 
     kind: Literal["greedy"] = "greedy"
 
 
-class DoubleBootstrap(_ChosenAction):
+class DoubleBootstrap(Section):
     """The online network chooses, and the target network values."""
 
     kind: Literal["double"] = "double"
@@ -205,12 +200,14 @@ class Replay(Section):
 
 
 class Learning(Section):
-    """When updates are made."""
+    """What updates aim at, and when they are made."""
 
     enabled: bool = True
     """Off, nothing is stored or learned: a baseline."""
     gamma: Annotated[float, Field(gt=0, le=1)] = 0.99
     """The discount."""
+    advantage: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Advantage learning: the share of an action's gap to the best one that its target loses."""
     batch_size: Size = 32
     """Transitions in an update, for each member."""
     warmup_steps: Count = 20_000

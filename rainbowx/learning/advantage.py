@@ -1,6 +1,6 @@
 """Advantage learning (Baird 1999; Bellemare et al. 2016)."""
 
-from rainbowx.learning.bootstrap import Double, Greedy
+from rainbowx.learning.bootstrap import Bootstrap
 from rainbowx.learning.passes import Passes
 from rainbowx.learning.returns import Target, pick
 
@@ -12,7 +12,7 @@ class AdvantageLearning:
     errors of approximation reorder them less often. The online network gives the gap.
     """
 
-    def __init__(self, rule: Greedy | Double, share: float) -> None:
+    def __init__(self, rule: Bootstrap, share: float) -> None:
         self.rule, self.share = rule, share
 
     def __call__(self, passes: Passes) -> Target:

@@ -42,8 +42,8 @@ RETURNS: Kinds = {
     "implicit-quantile": returns.ImplicitQuantile,
 }
 BOOTSTRAPS: Kinds = {
-    "greedy": lambda advantage: _widened(bootstrap.Greedy(), advantage),
-    "double": lambda advantage: _widened(bootstrap.Double(), advantage),
+    "greedy": bootstrap.Greedy,
+    "double": bootstrap.Double,
     "munchausen": bootstrap.Munchausen,
 }
 OPTIMIZERS: Kinds = {"adam": optimizers.Adam, "rmsprop": optimizers.CenteredRmsProp}
@@ -116,7 +116,7 @@ def build_learner(config: Config, policy: Policy, replay: Replay, backend: Backe
         policy.returns,
         replay,
         batch_size=config.learning.batch_size,
-        bootstrap=_build(BOOTSTRAPS, config.bootstrap),
+        bootstrap=_bootstrap(config),
         optimizer=_optimizer(config, policy.network),
         ensemble=Ensemble(config.ensemble.coupling, tasks, config.ensemble.aggregate),
         augmentations=[_build(AUGMENTATIONS, section) for section in config.augmentation],
@@ -130,17 +130,16 @@ def build_learner(config: Config, policy: Policy, replay: Replay, backend: Backe
     )
 
 
-def _widened(rule: bootstrap.Greedy | bootstrap.Double, share: float) -> bootstrap.Bootstrap:
+def _bootstrap(config: Config) -> bootstrap.Bootstrap:
+    rule, share = _build(BOOTSTRAPS, config.bootstrap), config.learning.advantage
     return AdvantageLearning(rule, share) if share else rule
 
 
 def _optimizer(config: Config, network: Network) -> optimizers.Optimizer:
     settings = config.optimizer
     arguments = settings.arguments("learning_rate", "weight_decay", "sigma_decay")
-    plain, decays = (
-        OPTIMIZERS[settings.kind](**arguments),
-        (settings.weight_decay, settings.sigma_decay),
-    )
+    plain = OPTIMIZERS[settings.kind](**arguments)
+    decays = settings.weight_decay, settings.sigma_decay
     return Decaying(plain, network, *decays) if any(decays) else plain
 
 

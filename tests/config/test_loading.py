@@ -99,6 +99,7 @@ def test_the_environment_chooses_the_defaults():
         ({"replay.capacity": 10}, "cannot hold a return"),
         ({"returns.v_min": 200}, "below v_max"),
         ({"bootstrap": "munchausen"}, "categorical returns hold probabilities"),
+        ({"bootstrap": "munchausen", "returns": "scalar"}, "set learning.advantage=0"),
         ({"target": "none"}, "double needs a target network"),
         ({"network.noisy": False, "exploration": "noise"}, "needs network.noisy"),
         ({"ensemble.tasks": ["id", "cr"]}, "2 entries"),

@@ -5,7 +5,7 @@ from rainbowx.config.loading import resolve
 from rainbowx.device.backends import Backend
 from rainbowx.envs.pool import EnvPool
 from rainbowx.learning.advantage import AdvantageLearning
-from rainbowx.learning.bootstrap import Double
+from rainbowx.learning.bootstrap import Double, Greedy
 from rainbowx.learning.decay import Decaying
 from rainbowx.learning.optimizers import Adam
 from rainbowx.run.loop import Loop
@@ -28,3 +28,8 @@ def test_decay_and_advantage_learning_are_built_only_when_set():
     fast, der = new_loop("fast").learner, new_loop("der").learner
     assert (type(fast.optimizer), type(fast.objective.bootstrap)) == (Decaying, AdvantageLearning)
     assert (type(der.optimizer), type(der.objective.bootstrap)) == (Adam, Double)
+
+
+def test_taking_out_double_q_keeps_advantage_learning():
+    bootstrap = new_loop("fast", ("bootstrap", "greedy")).learner.objective.bootstrap
+    assert (type(bootstrap.rule), bootstrap.share) == (Greedy, 0.5)
