@@ -1,29 +1,11 @@
 """Turns what people pass into the arrays that the compiled core takes, or says what is wrong."""
 
-import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rainbowx.errors import InputError
-
 BOOL, INT64, FLOAT64 = np.dtype("bool"), np.dtype("int64"), np.dtype("float64")
-_INT64_MAX = 2**63 - 1
-
-
-def is_number(value: Any) -> bool:
-    real = isinstance(value, Real) and not isinstance(value, bool)
-    return real and abs(value) < math.inf
-
-
-def whole_number(name: str, value: Any, least: int = 1, most: int = _INT64_MAX) -> int:
-    """An int from any number that is one, such as ``1e6``, or an error that names its range."""
-    if not (is_number(value) and value == int(value) and least <= int(value) <= most):
-        top = "2**63 - 1" if most == _INT64_MAX else most
-        raise InputError(f"{name} must be a whole number from {least} to {top}, not {value!r}.")
-    return int(value)
 
 
 def numeric(name: str, value: Any, kinds: str = "biuf") -> NDArray[Any]:

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from rainbowx import _core
 from rainbowx._core import SnapshotError
-from rainbowx.arguments import flags, floats, frames, integers, whole_number
+from rainbowx.arguments import flags, floats, frames, integers
+from rainbowx.scalars import whole_number
 
 __all__ = ["Batch", "Replay", "SnapshotError"]
 

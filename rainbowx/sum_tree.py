@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rainbowx import _core
-from rainbowx.arguments import floats, integers, whole_number
+from rainbowx.arguments import floats, integers
+from rainbowx.scalars import whole_number
 
 
 class SumTree:

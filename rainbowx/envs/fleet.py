@@ -11,7 +11,6 @@ from typing import IO, Any
 
 import numpy as np
 
-from rainbowx.arguments import whole_number
 from rainbowx.envs.board import PAGES, Board
 from rainbowx.envs.interface import ObservationSpec, Recipe
 from rainbowx.envs.runners import LocalRunner, WorkerRunner
@@ -19,6 +18,7 @@ from rainbowx.envs.settings import AtariSettings, EnvSettings
 from rainbowx.envs.shard import Rules
 from rainbowx.errors import InputError, RunError
 from rainbowx.machine import free_memory_bytes
+from rainbowx.scalars import whole_number
 
 Runner = LocalRunner | WorkerRunner
 
