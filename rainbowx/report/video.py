@@ -37,7 +37,7 @@ def opening_as_gif(path: Path, seconds: float) -> tuple[bytes, tuple[int, int]]:
     with av.open(path.absolute()) as source:
         stream = source.streams.video[0]
         with _gif(content, float(stream.guessed_rate or 30)) as add:
-            for frame in takewhile(lambda frame: frame.time < seconds, source.decode(stream)):
+            for frame in takewhile(lambda own: (own.time or 0) < seconds, source.decode(stream)):
                 add(frame.to_image())
         return content.getvalue(), (stream.width, stream.height)
 
