@@ -39,7 +39,7 @@ def opening_as_gif(path: Path, seconds: float) -> tuple[bytes, tuple[int, int]]:
         with _gif(content, float(stream.guessed_rate or 30)) as add:
             for frame in takewhile(lambda own: (own.time or 0) < seconds, source.decode(stream)):
                 add(frame.to_image())
-        return content.getvalue(), (stream.width, stream.height)
+        return content.getvalue(), (stream.codec_context.width, stream.codec_context.height)
 
 
 @contextmanager
@@ -47,14 +47,14 @@ def _mp4(file: IO[bytes], frames_per_second: float) -> Iterator[Show]:
     with av.open(file, "w", "mp4") as container:
         rate = Fraction(frames_per_second).limit_denominator(1000)
         stream = container.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
-        stream.pix_fmt = "yuv420p"  # The only format that every browser plays.
+        stream.codec_context.pix_fmt = "yuv420p"  # The only format that every browser plays.
 
         def add(image: Image.Image) -> None:
             # That format needs even sides.
             width, height = (side + side % 2 for side in image.size)
             image = image.crop((0, 0, width, height))
             if not stream.codec_context.is_open:
-                stream.width, stream.height = image.size
+                stream.codec_context.width, stream.codec_context.height = image.size
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")))
 
         yield add
