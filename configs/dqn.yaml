@@ -2,7 +2,8 @@
 # Departures: 8 environments at the same replay ratio; unpadded convolutions.
 extends: rainbow
 env: {sticky: 0.25, life_terminal: false, noop_max: 0}
-network: {dueling: none, noisy: false}
+# From smaller weights, the first gradients lie far below Adam's ε and learning starts late.
+network: {dueling: none, noisy: false, init: xavier}
 returns: {kind: scalar, loss: squared}
 bootstrap: greedy
 replay: {n_step: 1, alpha: 0}

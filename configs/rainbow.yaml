@@ -11,6 +11,7 @@ network:
   noisy: true
   sigma: 0.1
   layer_norm: false
+  init: fan_in
   output_gain: 1
   input_scale: null
   centered: false

@@ -79,6 +79,9 @@ class Network(Section):
     """σ₀ of the noisy layers."""
     layer_norm: bool = False
     """LayerNorm before the hidden layer's ReLU."""
+    init: Literal["fan_in", "xavier"] = "fan_in"
+    """`fan_in` draws weights and biases within ±1/√inputs. `xavier` draws weights within
+    ±√(6 / (inputs + outputs)), with zero biases. An encoder of your own keeps its weights."""
     output_gain: Positive = 1.0
     """Scales the output layers' initial weights."""
     input_scale: Positive | None = None

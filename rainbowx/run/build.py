@@ -10,7 +10,7 @@ from torch import nn
 from rainbowx.agent.learner import Learner
 from rainbowx.agent.policy import Policy
 from rainbowx.config import agent, ensemble
-from rainbowx.config.fields import Section
+from rainbowx.config.fields import Custom, Section
 from rainbowx.config.schema import Config
 from rainbowx.device.backends import Backend
 from rainbowx.envs.interface import ObservationSpec
@@ -23,6 +23,7 @@ from rainbowx.learning.objective import Ensemble
 from rainbowx.nets import encoders
 from rainbowx.nets.heads import HeadShape
 from rainbowx.nets.network import Network
+from rainbowx.nets.xavier import rescale_to_xavier
 from rainbowx.replay import Replay
 from rainbowx.run.seeds import Stream, derive
 
@@ -78,6 +79,8 @@ def build_policy(config: Config, spec: ObservationSpec) -> Policy:
         settings.centered,
         settings.ranged,
     )
+    if settings.init == "xavier":
+        rescale_to_xavier(network.head if isinstance(settings.encoder, Custom) else network)
     if isinstance(kind, returns.Categorical):
         # The value stream's bias or, without dueling, every action's.
         bias = network.head.layers[len(network.head.hidden)].bias.detach()
