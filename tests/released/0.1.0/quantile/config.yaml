@@ -1,0 +1,124 @@
+version: 1
+seed: 0
+steps: 256
+updates: null
+device: cpu
+threads: 1
+graphs: true
+precision: float32
+compile: false
+deterministic: false
+env:
+  count: 2
+  workers: null
+  reward_clip: 1.0
+  game: pong
+  frame_skip: 4
+  history: 4
+  size: [36, 36]
+  noop_max: 30
+  sticky: 0.0
+  life_terminal: true
+  fire_on_reset: false
+  max_frames: 108000
+  full_action_set: false
+  mode: null
+  difficulty: null
+network:
+  encoder:
+    kind: conv
+    layers: [[4, 8, 4], [4, 4, 2]]
+  hidden: 8
+  dueling: none
+  noisy: false
+  sigma: 0.1
+  layer_norm: false
+  init: fan_in
+  output_gain: 1.0
+  input_scale: null
+  centered: false
+  ranged: false
+returns:
+  kappa: 1.0
+  priority: loss
+  kind: quantile
+  quantiles: 9
+bootstrap:
+  kind: greedy
+replay:
+  capacity: 2000
+  n_step: 1
+  alpha: 0.0
+  beta:
+    kind: linear
+    start: 0.4
+    end: 1.0
+    span: null
+    unit: steps
+    factor: null
+    after_warmup: true
+  priority_offset: 0.0
+learning:
+  enabled: true
+  gamma: 0.99
+  advantage: 0.0
+  batch_size: 8
+  warmup_steps: 128
+  steps_per_update: 8.0
+  lag: 1
+optimizer:
+  learning_rate: 5.0e-05
+  clip: 10.0
+  clip_scope: global
+  weight_decay: 0.0
+  sigma_decay: 0.0
+  kind: adam
+  eps: 0.0003125
+  betas: [0.9, 0.999]
+target:
+  kind: copy
+  period: 10000
+  unit: steps
+exploration:
+  random_warmup: false
+  kind: epsilon
+  epsilon:
+    kind: linear
+    start: 1.0
+    end: 0.01
+    span: 1000000
+    unit: steps
+    factor: null
+    after_warmup: true
+augmentation: []
+ensemble:
+  members: 1
+  coupling: shared
+  member_probability: 1.0
+  tasks: []
+  aggregate: sum
+evaluation:
+  period: null
+  unit: steps
+  episodes: 2
+  epsilon: 0.001
+  noise: false
+  max_steps: 100
+  states: 16
+  max_share: null
+  on_interrupt: false
+  video: false
+log:
+  period: 8
+  unit: steps
+  tensorboard: false
+  wandb: null
+  sample_frames: false
+  live: false
+checkpoint:
+  period_seconds: 600.0
+  snapshot_period: 128
+  unit: steps
+initial:
+  model: null
+  replay: null
