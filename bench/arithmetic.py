@@ -13,12 +13,12 @@ from torch.utils.flop_counter import flop_registry
 
 from rainbowx import kernels
 from rainbowx.agent.actor import Actor
+from rainbowx.agent.build import build_learner, build_policy, build_replay
 from rainbowx.config.loading import amend
 from rainbowx.config.schema import Config
 from rainbowx.device.backends import open_backend, torch_settings
 from rainbowx.envs.interface import ObservationSpec
-from rainbowx.machine import cpu_budget
-from rainbowx.run.build import build_learner, build_policy, build_replay
+from rainbowx.system.machine import cpu_budget
 
 COUNTED_BATCH = 4
 TRIES = 20

@@ -16,7 +16,7 @@ from statistics import fmean
 
 from tables import Table, table_parser
 
-from rainbowx.machine import cpu_budget
+from rainbowx.system.machine import cpu_budget
 
 TARGET = 0.9
 TURNS = 2

@@ -12,7 +12,7 @@ from rainbowx import load_policy
 from rainbowx.agent.exploration import epsilon_greedy
 from rainbowx.benchmarks.replay import Step
 from rainbowx.envs.pool import EnvPool
-from rainbowx.run.loop import Loop
+from rainbowx.train.loop import Loop
 
 AGENT_EPSILON = 0.01
 RECORDED_STEPS = 2_048

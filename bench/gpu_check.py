@@ -215,7 +215,7 @@ def profile(args: argparse.Namespace) -> None:
     import torch
 
     from rainbowx.benchmarks.train import learning_loop
-    from rainbowx.machine import describe_machine
+    from rainbowx.system.machine import describe_machine
 
     on_gpu = args.device != "cpu"
     gpu = torch.cuda.get_device_name(args.device) if on_gpu else None

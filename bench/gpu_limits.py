@@ -27,8 +27,8 @@ from torch import Tensor
 
 from rainbowx.benchmarks.train import learning_loop
 from rainbowx.device.backends import Backend, Stream, Work
-from rainbowx.envs.channel import Channel
-from rainbowx.envs.shard import Shard
+from rainbowx.envs.workers.channel import Channel
+from rainbowx.envs.workers.shard import Shard
 
 TARGET_CASE, TARGET_MICROSECONDS = "rainbow", 100
 TINY_NETWORK = {"network.encoder": {"kind": "conv", "layers": [[4, 21, 21]]}, "network.hidden": 8}

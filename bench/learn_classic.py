@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from time import monotonic
 
-from rainbowx.run.evaluation import Protocol, play_games
-from rainbowx.run.models import read_model
+from rainbowx.evaluate.episodes import Protocol, play_games
+from rainbowx.store.models import read_model
 
 EPISODES = 20
 CARTPOLE_SCORE, CARTPOLE_SECONDS = 475, 60

@@ -14,7 +14,7 @@ from time import monotonic, sleep
 
 from tables import Table, table_parser
 
-from rainbowx.report.metrics import read_metrics
+from rainbowx.store.metrics import read_metrics
 
 GOAL, GAMES = 18, 16
 MEDIAN_SECONDS, MEDIAN_STEPS, MOST_SECONDS = 240, 200_000, 420

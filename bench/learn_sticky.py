@@ -17,8 +17,8 @@ from typing import Any
 
 from tables import Table, table_parser
 
-from rainbowx.report.metrics import read_metrics
-from rainbowx.run.folder import RunFolder
+from rainbowx.store.folder import RunFolder
+from rainbowx.store.metrics import read_metrics
 
 HELD_OUT = ("ms_pacman", "qbert", "seaquest", "space_invaders")
 TARGET_GAMES_AT_TWICE = 3

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from rainbowx.config.schema import Config
-from rainbowx.machine import cpu_budget
 from rainbowx.nets.encoders import DATA_EFFICIENT, NATURE
+from rainbowx.system.machine import cpu_budget
 
 WARMUP_STEPS = 256
 """A peer's arithmetic is dense, so a small replay can only favour it."""

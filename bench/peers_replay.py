@@ -19,8 +19,8 @@ from tianshou.data import Batch, PrioritizedVectorReplayBuffer
 import rainbowx
 from rainbowx.benchmarks import replay as ours
 from rainbowx.benchmarks.timing import side_by_side
-from rainbowx.machine import cpu_budget, free_memory_bytes
 from rainbowx.report.atari_scores import SUITES
+from rainbowx.system.machine import cpu_budget, free_memory_bytes
 
 GAMES = SUITES["atari100k"]
 FRAME_BYTES = 84 * 84

@@ -26,8 +26,8 @@ from tables import Table, table_parser
 from rainbowx import load_config
 from rainbowx.benchmarks.train import learning_loop
 from rainbowx.config.schema import Config
-from rainbowx.machine import cpu_budget
-from rainbowx.run.models import read_model
+from rainbowx.store.models import read_model
+from rainbowx.system.machine import cpu_budget
 
 TURNS = 4
 CAPACITY = 100_000

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rainbowx.machine import describe_machine
+from rainbowx.system.machine import describe_machine
 
 VERSION = 1
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rainbowx.agent.learner import Learner
     from rainbowx.config.loading import load_config
-    from rainbowx.envs.atari_vector import AtariVectorEnv
+    from rainbowx.envs.atari.vector import AtariVectorEnv
     from rainbowx.replay import Batch, Replay
-    from rainbowx.run.callbacks import Callback
-    from rainbowx.run.models import load_policy
-    from rainbowx.run.trainer import Trainer
-    from rainbowx.sum_tree import SumTree
+    from rainbowx.replay.sum_tree import SumTree
+    from rainbowx.store.models import load_policy
+    from rainbowx.train.callbacks import Callback
+    from rainbowx.train.trainer import Trainer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,15 +30,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "AtariVectorEnv": "envs.atari_vector",
+    "AtariVectorEnv": "envs.atari.vector",
     "Batch": "replay",
-    "Callback": "run.callbacks",
+    "Callback": "train.callbacks",
     "Learner": "agent.learner",
     "Replay": "replay",
-    "SumTree": "sum_tree",
-    "Trainer": "run.trainer",
+    "SumTree": "replay.sum_tree",
+    "Trainer": "train.trainer",
     "load_config": "config.loading",
-    "load_policy": "run.models",
+    "load_policy": "store.models",
 }
 
 

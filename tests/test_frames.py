@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rainbowx import _core, frames
-from rainbowx.envs.emulator import Cartridge, Emulator
+from rainbowx.envs.atari.emulator import Cartridge, Emulator
 from rainbowx.errors import InputError
 from tests.reference.preprocessing import area_resize, pooled
 
@@ -118,7 +118,7 @@ def test_the_screen_reader_agrees_with_ale_s_grey_screens(game, size):
 
 
 def test_frames_and_environments_load_without_torch():
-    code = "import sys, rainbowx.frames, rainbowx.envs.atari_vector, rainbowx.envs.pool;"
+    code = "import sys, rainbowx.frames, rainbowx.envs.atari.vector, rainbowx.envs.pool;"
     code += "print(rainbowx.frames.vector_path(), 'torch' in sys.modules)"
     output = subprocess.check_output([sys.executable, "-P", "-c", code], text=True)
     assert output in ("avx2 False\n", "portable False\n")

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from rainbowx.benchmarks.timing import Measurement, side_by_side
-from rainbowx.envs.atari_vector import AtariVectorEnv
-from rainbowx.envs.emulator import Cartridge, Emulator
+from rainbowx.envs.atari.emulator import Cartridge, Emulator
+from rainbowx.envs.atari.vector import AtariVectorEnv
 from rainbowx.envs.pool import EnvPool, probe
 from rainbowx.envs.settings import AtariSettings, GymSettings
-from rainbowx.machine import cpu_budget
+from rainbowx.system.machine import cpu_budget
 
 ENVIRONMENTS = 16
 Stepper = Callable[[], object]

@@ -11,7 +11,7 @@ import numpy as np
 
 from rainbowx import frames
 from rainbowx.benchmarks.timing import Measurement, seconds_per_call
-from rainbowx.envs.emulator import Cartridge, Emulator
+from rainbowx.envs.atari.emulator import Cartridge, Emulator
 
 GAMES = ("pong", "breakout", "ms_pacman", "seaquest", "battle_zone", "air_raid")
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rainbowx.benchmarks.timing import Measurement, seconds_per_call
-from rainbowx.envs.atari_vector import AtariVectorEnv
-from rainbowx.machine import cpu_budget
+from rainbowx.envs.atari.vector import AtariVectorEnv
 from rainbowx.replay import Replay
+from rainbowx.system.machine import cpu_budget
 
 BATCH_SIZES = (32, 512)
 

@@ -9,8 +9,8 @@ from rainbowx.config.loading import amend, load_config
 from rainbowx.config.schema import Config
 from rainbowx.device.backends import Backend, open_backend, torch_settings
 from rainbowx.envs.pool import EnvPool
-from rainbowx.run.loop import Loop
-from rainbowx.run.resources import share_cpu
+from rainbowx.train.loop import Loop
+from rainbowx.train.resources import share_cpu
 
 WARMUP_STEPS = 2_000
 UNTIMED_UPDATES = 4

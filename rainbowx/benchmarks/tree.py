@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rainbowx.benchmarks.timing import Measurement, seconds_per_call
-from rainbowx.sum_tree import SumTree
+from rainbowx.replay.sum_tree import SumTree
 
 CAPACITIES = (10_000, 100_000, 1_000_000, 10_000_000)
 BATCH_SIZES = (32, 512)

@@ -14,7 +14,7 @@ from time import monotonic
 from rainbowx import __version__
 from rainbowx.cli.parser import Parser
 from rainbowx.errors import InputError, RunError
-from rainbowx.run.signals import Interrupted, catching_signals
+from rainbowx.train.signals import Interrupted, catching_signals
 
 COMMANDS = (
     "train",

@@ -16,7 +16,7 @@ def run(args: Namespace) -> None:
     from dataclasses import asdict
 
     from rainbowx.benchmarks.timing import format_measurements
-    from rainbowx.machine import describe_machine
+    from rainbowx.system.machine import describe_machine
 
     machine, results = describe_machine(), []
     if not args.json:

@@ -21,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from rainbowx.device.backends import find_device
     from rainbowx.frames import vector_path
-    from rainbowx.machine import describe_machine, free_memory_bytes
+    from rainbowx.system.machine import describe_machine, free_memory_bytes
 
     device, machine = find_device(args.device), describe_machine()
     for name, version in machine["versions"].items():
@@ -53,9 +53,9 @@ def _describe(device: "torch.device") -> str:
 
 
 def _check_graphs(device: "torch.device") -> None:
+    from rainbowx.agent.graph_check import ATARI, TOLERANCE, graph_error
     from rainbowx.config.loading import load_config
     from rainbowx.device.backends import open_backend
-    from rainbowx.run.graph_check import ATARI, TOLERANCE, graph_error
 
     try:
         backends = open_backend(device, graphs=True), open_backend(device, graphs=False)

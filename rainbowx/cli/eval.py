@@ -72,14 +72,14 @@ def _evaluate(args: Namespace) -> dict[str, Any]:
             raise InputError("Say what to play, as in --game pong or --env CartPole-v1.")
     else:
         path = _model_path(args)
-        from rainbowx.run.folder import require_trust
-        from rainbowx.run.models import read_model
+        from rainbowx.store.folder import require_trust
+        from rainbowx.store.models import read_model
 
         model = read_model(path)
         require_trust(model.config.named_code(), path, args.trust_code)
         config = _amended(model.config, args)
 
-    from rainbowx.run.scoring import score
+    from rainbowx.evaluate.scoring import score
 
     seeds = list(dict.fromkeys(args.seeds))
     return score(None if args.random else model, config, seeds, args.budget, args.members)
@@ -87,8 +87,8 @@ def _evaluate(args: Namespace) -> dict[str, Any]:
 
 def _model_path(args: Namespace) -> Path:
     """Also refuses what a run's config shows to be wrong, which spares the wait for torch."""
-    from rainbowx.run.folder import RunFolder, require_trust
-    from rainbowx.run.snapshots import find_model
+    from rainbowx.store.folder import RunFolder, require_trust
+    from rainbowx.store.snapshots import find_model
 
     folder = RunFolder(args.path)
     if args.best and folder.path.is_file():

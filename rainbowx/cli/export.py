@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from rainbowx.cli.options import add_trust_option
 from rainbowx.cli.output import output_path
-from rainbowx.extras import require_extra
+from rainbowx.system.extras import require_extra
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -14,14 +14,14 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from rainbowx.run.snapshots import find_model
+    from rainbowx.store.snapshots import find_model
 
     path = find_model(args.model)
     require_extra("onnx", "rainbowx export")
     out = output_path(args.out, (".onnx",), "--out")
 
-    from rainbowx.run.export import export_onnx
-    from rainbowx.run.models import read_model
+    from rainbowx.store.export import export_onnx
+    from rainbowx.store.models import read_model
 
     model = read_model(path)
     export_onnx(model, out, args.trust_code)

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from rainbowx.envs.games import list_games
+from rainbowx.envs.atari.games import list_games
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from rainbowx.cli.options import add_trust_option, count, number
 from rainbowx.cli.output import output_path
 from rainbowx.errors import InputError
-from rainbowx.extras import require_extra
+from rainbowx.system.extras import require_extra
 
 CLIPS, CLIP_STEPS = 5, 480
 
@@ -70,13 +70,13 @@ def run(args: Namespace) -> None:
     else:  # Gymnasium draws with pygame, which would look for a screen and complain.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
+    from rainbowx.config.seeds import Stream, derive
     from rainbowx.device.backends import find_device, torch_settings
+    from rainbowx.evaluate.episodes import Protocol
+    from rainbowx.evaluate.videos import film_game, natural_pace
     from rainbowx.report.video import Show, recording
-    from rainbowx.run.evaluation import Protocol
-    from rainbowx.run.films import film_game, natural_pace
-    from rainbowx.run.folder import require_trust
-    from rainbowx.run.models import read_model
-    from rainbowx.run.seeds import Stream, derive
+    from rainbowx.store.folder import require_trust
+    from rainbowx.store.models import read_model
 
     # Every file is checked before the first game, and only one's weights are held at a time.
     configs = [read_model(path).config for path in paths]
@@ -113,7 +113,7 @@ def run(args: Namespace) -> None:
 
 
 def _find_models(args: Namespace) -> list[Path]:
-    from rainbowx.run.snapshots import find_model, find_snapshots, is_snapshot_folder
+    from rainbowx.store.snapshots import find_model, find_snapshots, is_snapshot_folder
 
     paths = []
     for name in args.models:

@@ -9,8 +9,8 @@ from pathlib import Path
 from rainbowx.cli.options import count
 from rainbowx.cli.output import FIGURE_SUFFIXES, output_path
 from rainbowx.errors import InputError
-from rainbowx.extras import require_extra
 from rainbowx.report.panels import AUXILIARY, PANELS, choose_panels
+from rainbowx.system.extras import require_extra
 
 MOST_GAMES_IN_FULL = 4
 
@@ -42,7 +42,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from rainbowx.run.comparison import find_runs, label_groups
+    from rainbowx.report.comparison import find_runs, label_groups
 
     require_extra("plot", "rainbowx plot")
     folders = find_runs(args.folders)

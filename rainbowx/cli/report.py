@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 
 from rainbowx.cli.options import count
 from rainbowx.cli.output import FIGURE_SUFFIXES, output_path
-from rainbowx.extras import require_extra
+from rainbowx.system.extras import require_extra
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -31,15 +31,15 @@ def run(args: Namespace) -> None:
     if args.figure:
         require_extra("plot", "--figure")
 
-    from rainbowx.run.comparison import find_runs
+    from rainbowx.report.comparison import find_runs
 
     runs = find_runs(args.paths)
     csv = args.csv and output_path(args.csv, [".csv"], "--csv")
     figure = args.figure and output_path(args.figure, FIGURE_SUFFIXES, "--figure")
 
     from rainbowx.report import scores
-    from rainbowx.run.results import collect_results
-    from rainbowx.storage import write_atomically
+    from rainbowx.report.results import collect_results
+    from rainbowx.store.files import write_atomically
 
     methods, notes = collect_results(runs, args.at, args.training)
     if csv:

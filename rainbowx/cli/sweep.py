@@ -12,13 +12,13 @@ from shlex import quote
 from typing import TYPE_CHECKING
 
 from rainbowx.cli.options import add_config_options, count, overrides
-from rainbowx.envs.games import resolve_game
+from rainbowx.envs.atari.games import resolve_game
 from rainbowx.errors import InputError
-from rainbowx.extras import require_extra
 from rainbowx.report.atari_scores import SUITES
+from rainbowx.system.extras import require_extra
 
 if TYPE_CHECKING:
-    from rainbowx.run.sweep.plan import Job
+    from rainbowx.sweep.plan import Job
 
 _OWN_FLAGS = {"seed": "--seeds", "env.game": "--games", "env.id": "--env"}
 
@@ -52,9 +52,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from rainbowx.run.folder import RunFolder
-    from rainbowx.run.sweep import capacity, driver, pools
-    from rainbowx.run.sweep.attempt import LOG_FILE
+    from rainbowx.store.folder import RunFolder
+    from rainbowx.sweep import capacity, driver, pools
+    from rainbowx.sweep.attempt import LOG_FILE
 
     if args.scheduler is not None:
         require_extra("cluster", "--scheduler")
@@ -99,7 +99,7 @@ def run(args: Namespace) -> int:
 
 
 def _plan(args: Namespace) -> list["Job"]:
-    from rainbowx.run.sweep.plan import plan_sweep
+    from rainbowx.sweep.plan import plan_sweep
 
     names = [name for text in args.games for name in text.split(",") if name.strip()]
     games = [resolve_game(game) for name in names for game in SUITES.get(name.lower(), [name])]
@@ -118,7 +118,7 @@ def _plan(args: Namespace) -> list["Job"]:
     for job in jobs:
         job.check()
     if args.scheduler is None and any(_is_observed(job) for job in jobs):
-        from rainbowx.run.observers import require_extras  # It imports torch.
+        from rainbowx.train.observers import require_extras  # It imports torch.
 
         for job in jobs:
             require_extras(job.config)
@@ -131,7 +131,7 @@ def _is_observed(job: "Job") -> bool:
 
 
 def _varied(assignments: list[str], fixed: set[str]) -> dict[str, list[str]]:
-    from rainbowx.run.sweep.plan import split_values
+    from rainbowx.sweep.plan import split_values
 
     varied = {}
     for assignment in assignments:

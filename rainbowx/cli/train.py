@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from rainbowx.config.loading import amend, resolve
-    from rainbowx.run.folder import RunFolder, require_trust
+    from rainbowx.store.folder import RunFolder, require_trust
 
     out = args.out if args.resume is None else args.resume
     if args.resume is None:
@@ -45,8 +45,8 @@ def run(args: Namespace) -> None:
             print(f"{folder.path} is finished, at step {step:,}. A larger --steps extends it.")
             return
 
-    from rainbowx.run.console import Console
-    from rainbowx.run.trainer import Trainer
+    from rainbowx.train.console import Console
+    from rainbowx.train.trainer import Trainer
 
     with Trainer(config, out, [Console(presets)], args.began) as trainer:
         trainer.run()

@@ -11,7 +11,7 @@ from rainbowx.config.messages import explain
 from rainbowx.config.presets import PresetName, layers
 from rainbowx.config.run import GymEnv
 from rainbowx.config.schema import Config
-from rainbowx.envs.games import is_atari_id
+from rainbowx.envs.atari.games import is_atari_id
 from rainbowx.envs.interface import ObservationSpec
 from rainbowx.errors import InputError
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from rainbowx.config.fields import Count, Positive, PositiveCount, Section, Share, Size, Unit
-from rainbowx.envs.games import resolve_game
+from rainbowx.envs.atari.games import resolve_game
 from rainbowx.envs.settings import AtariSettings, GymSettings
 
 FrameSize = Annotated[

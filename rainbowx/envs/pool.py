@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rainbowx.envs.board import PAGES, RESET, STAND
-from rainbowx.envs.fleet import Fleet, find_recipe, seed_stream
 from rainbowx.envs.interface import Arrays, ObservationSpec
 from rainbowx.envs.settings import AtariSettings, EnvSettings
-from rainbowx.envs.shard import Game
+from rainbowx.envs.workers.board import PAGES, RESET, STAND
+from rainbowx.envs.workers.fleet import Fleet, find_recipe, seed_stream
+from rainbowx.envs.workers.shard import Game
 from rainbowx.errors import InputError, RunError
 
 __all__ = ["EnvPool", "Game", "ObservationSpec", "Step", "probe"]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Literal
 
-from rainbowx.envs.games import resolve_game
+from rainbowx.envs.atari.games import resolve_game
 from rainbowx.errors import InputError
-from rainbowx.scalars import is_number, whole_number
+from rainbowx.system.scalars import is_number, whole_number
 
 RewardClip = float | Literal["sign"] | None
 

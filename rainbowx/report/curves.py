@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rainbowx.report.metrics import Row, foreign_row, read_metrics
 from rainbowx.report.panels import PANELS, Panel
+from rainbowx.store.metrics import Row, foreign_row, read_metrics
 
 
 class Curve(NamedTuple):

@@ -12,8 +12,8 @@ from typing import Any, Protocol
 from PIL import Image
 
 from rainbowx.errors import InputError
-from rainbowx.report.metrics import Row
-from rainbowx.storage import write_atomically, writing
+from rainbowx.store.files import write_atomically, writing
+from rainbowx.store.metrics import Row
 
 TENSORBOARD_VIDEO_SECONDS = 20
 """TensorBoard plays only GIFs, and keeps them in memory."""

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib import rc_context, rcsetup, style
 from matplotlib.figure import Figure
 
-from rainbowx.storage import write_atomically
+from rainbowx.store.files import write_atomically
 
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
 """Okabe and Ito's palette for colour-blind readers, with grey in place of its yellow."""

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageChops
 from PIL.GifImagePlugin import getdata, getheader
 
-from rainbowx.storage import replacing
+from rainbowx.store.files import replacing
 
 MOST_GIF_PICTURES_PER_SECOND = 50
 """Browsers slow down a GIF that is any faster."""

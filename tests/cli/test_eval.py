@@ -9,8 +9,8 @@ import pytest
 
 import rainbowx as rx
 from rainbowx.envs.settings import AtariSettings, GymSettings
-from rainbowx.run import evaluation
-from rainbowx.run.evaluation import Protocol, play_games
+from rainbowx.evaluate import episodes as evaluation
+from rainbowx.evaluate.episodes import Protocol, play_games
 from tests.envs.toys import Counter
 
 made = itertools.count()

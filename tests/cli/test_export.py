@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import rainbowx as rx
+from rainbowx.agent.build import build_policy
 from rainbowx.envs.interface import ObservationSpec
-from rainbowx.run.build import build_policy
-from rainbowx.run.export import _GatheredMaxPool
-from rainbowx.run.models import write_model
+from rainbowx.store.export import _GatheredMaxPool
+from rainbowx.store.models import write_model
 
 GREY = ObservationSpec(4, (84, 84), np.dtype("uint8"), 6, True)
 COLOUR = ObservationSpec(2, (3, 36, 52), np.dtype("uint8"), 6, True)

@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 import rainbowx as rx
+from rainbowx.evaluate import videos as films
 from rainbowx.report.window import Window
-from rainbowx.run import films
-from rainbowx.run.models import read_model, write_model
-from rainbowx.run.snapshots import find_snapshots
+from rainbowx.store.models import read_model, write_model
+from rainbowx.store.snapshots import find_snapshots
 
 
 def lengths(out):

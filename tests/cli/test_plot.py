@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import rainbowx as rx
-from rainbowx.run.folder import RunFolder
+from rainbowx.store.folder import RunFolder
 
 
 @pytest.fixture

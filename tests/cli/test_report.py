@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.run.finished import write_run
+from tests.train.finished import write_run
 
 
 def report(cli, *args):

@@ -5,10 +5,10 @@ from collections import namedtuple
 import pytest
 
 from rainbowx import load_config
-from rainbowx.run.folder import RunFolder
-from rainbowx.run.sweep import attempt, capacity
-from rainbowx.run.sweep.plan import plan_sweep
-from tests.run.finished import write_run
+from rainbowx.store.folder import RunFolder
+from rainbowx.sweep import attempt, capacity
+from rainbowx.sweep.plan import plan_sweep
+from tests.train.finished import write_run
 
 SMOKE = ("sweep", "--env", "CartPole-v1", "--preset", "smoke")
 

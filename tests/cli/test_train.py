@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from rainbowx.config.presets import shipped_presets
-from rainbowx.run.folder import RunFolder
+from rainbowx.store.folder import RunFolder
 
 
 def test_train_says_what_it_runs_and_where(cli, tmp_path, monkeypatch):

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from rainbowx import load_config
+from rainbowx.agent.graph_check import ATARI
 from rainbowx.config.presets import shipped_presets
 from rainbowx.envs.interface import ObservationSpec
-from rainbowx.run.graph_check import ATARI
 
 VECTORS = ObservationSpec(1, (4,), np.dtype(np.float32), 2, image=False)
 UNSHIPPED = {

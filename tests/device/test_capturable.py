@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from rainbowx.agent.graph_check import sample_agent
 from rainbowx.device.backends import Backend
-from rainbowx.run.graph_check import sample_agent
 from tests.device.presets import NAMES, preset
 from tests.device.tracing import memory_of, record, tensors_in
 

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from rainbowx.agent import graph_check
 from rainbowx.device import backends
 from rainbowx.frames import vector_path
-from rainbowx.machine import cpu_budget
-from rainbowx.run import graph_check
+from rainbowx.system.machine import cpu_budget
 from tests.device.doubles import rehearsed_cuda
 from tests.device.presets import preset
 

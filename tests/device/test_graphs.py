@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import rainbowx as rx
+from rainbowx.agent.graph_check import TOLERANCE, graph_error, sample_agent
 from rainbowx.device.backends import Backend, CudaBackend, open_backend
-from rainbowx.run.graph_check import TOLERANCE, graph_error, sample_agent
 from tests.device.doubles import rehearsed_cuda
 from tests.device.presets import NAMES, preset
 from tests.device.test_races import arrives_whole_and_in_order

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from rainbowx import kernels
+from rainbowx.agent.graph_check import sample_agent
 from rainbowx.config.loading import amend
 from rainbowx.device.backends import Backend, open_backend
 from rainbowx.learning.returns import Target
-from rainbowx.run.graph_check import sample_agent
 from tests.device.presets import preset
 from tests.learning.building import weights
 

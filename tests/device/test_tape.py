@@ -6,13 +6,13 @@ import torch
 from torch import nn
 
 import rainbowx as rx
+from rainbowx.agent.graph_check import fill_with_noise, graph_error, sample_agent
 from rainbowx.config.loading import amend
 from rainbowx.device import tape
 from rainbowx.device.backends import Backend, TapedBackend
 from rainbowx.learning.returns import Scalar
 from rainbowx.nets.heads import HeadShape
 from rainbowx.nets.network import Network
-from rainbowx.run.graph_check import fill_with_noise, graph_error, sample_agent
 from tests.device.presets import NAMES, preset
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
-from rainbowx.envs.games import list_games
+from rainbowx.envs.atari.games import list_games
 from rainbowx.envs.pool import EnvPool, probe
 from rainbowx.envs.settings import AtariSettings
 from rainbowx.errors import InputError
@@ -101,7 +101,7 @@ def test_environments_and_seeds_do_not_share_a_stream():
 
 
 def test_a_reused_console_plays_as_a_new_one(monkeypatch):
-    monkeypatch.setattr("rainbowx.envs.emulator._spares", [])
+    monkeypatch.setattr("rainbowx.envs.atari.emulator._spares", [])
     traces = []
     for _ in range(2):
         with EnvPool(AtariSettings("seaquest", max_frames=400), 1, seed=0) as pool:

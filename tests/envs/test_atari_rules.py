@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ale_py import Action
 
-from rainbowx.envs import emulator
+from rainbowx.envs.atari import emulator
 from rainbowx.envs.pool import EnvPool, Game
 from rainbowx.envs.settings import AtariSettings
 from tests.envs.playing import step

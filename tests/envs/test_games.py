@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from rainbowx.envs.games import is_atari_id, list_games, resolve_game
+from rainbowx.envs.atari.games import is_atari_id, list_games, resolve_game
 from rainbowx.errors import InputError
 
 

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
+from rainbowx.envs.gymnasium.spaces import count_actions, decode_action
 from rainbowx.envs.pool import EnvPool, Game, ObservationSpec, probe
 from rainbowx.envs.settings import GymSettings
-from rainbowx.envs.spaces import count_actions, decode_action
 from rainbowx.errors import InputError, RunError
 from tests.envs.playing import games_in, step, trace
 from tests.envs.toys import sample_of

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
-from rainbowx.envs import emulator, gym
-from rainbowx.envs.games import list_games
+from rainbowx.envs.atari import emulator
+from rainbowx.envs.atari.games import list_games
+from rainbowx.envs.gymnasium import env as gym
 from rainbowx.envs.pool import EnvPool
 from rainbowx.envs.settings import AtariSettings, GymSettings
 from rainbowx.errors import InputError

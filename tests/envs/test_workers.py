@@ -22,7 +22,9 @@ def troubled(trouble):
 
 def workers_of(pid):
     return [
-        one for one in psutil.Process(pid).children() if "rainbowx.envs.worker" in one.cmdline()
+        one
+        for one in psutil.Process(pid).children()
+        if "rainbowx.envs.workers.worker" in one.cmdline()
     ]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from rainbowx import Learner, Replay
+from rainbowx.agent.graph_check import fill_with_noise
 from rainbowx.learning import auxiliary, bootstrap, returns
 from rainbowx.learning.advantage import AdvantageLearning
 from rainbowx.learning.objective import Ensemble
@@ -15,7 +16,6 @@ from rainbowx.learning.optimizers import Adam
 from rainbowx.nets.encoders import ConvEncoder
 from rainbowx.nets.heads import HeadShape
 from rainbowx.nets.network import Network
-from rainbowx.run.graph_check import fill_with_noise
 from tests.reference.networks import mean_frame
 from tests.reference.rainbow import Rainbow
 

@@ -8,7 +8,7 @@ import pytest
 
 import rainbowx as rx
 from tests.released.write import STOP_STEP
-from tests.run.runs import rows
+from tests.train.runs import rows
 
 RUNS = sorted(path.parent for path in Path(__file__).parent.glob("*/*/config.yaml"))
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import trim_mean
 
-from rainbowx.envs.games import list_games
+from rainbowx.envs.atari.games import list_games
 from rainbowx.report.aggregates import aggregate
 from rainbowx.report.atari_scores import SUITES, human_normalised, standard_game
 

@@ -1,0 +1,79 @@
+"""Whether captured graphs compute what the same calls do one by one, on made-up transitions."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rainbowx.agent.actor import Actor
+from rainbowx.agent.build import build_learner, build_policy, build_replay
+from rainbowx.agent.learner import Learner
+from rainbowx.config.loading import amend
+from rainbowx.config.schema import Config
+from rainbowx.device.backends import Backend
+from rainbowx.envs.interface import ObservationSpec
+from rainbowx.replay import Replay
+
+ATARI = ObservationSpec(4, (84, 84), np.dtype(np.uint8), 6, image=True)
+TRANSITIONS = 128
+LEARNING_RATE = 2e-5
+"""Small, because large steps magnify differences in rounding."""
+TOLERANCE = 1e-2
+"""Of `graph_error`. Rounding stays well below it, and a stale input or schedule goes well above."""
+
+
+def fill_with_noise(replay: Replay, actions: int) -> None:
+    """Add short episodes of random frames, actions and rewards, which end in both ways."""
+    rng = np.random.default_rng(0)
+    frames = rng.random((TRANSITIONS + replay.history, *replay.frame_shape), np.float32)
+    # Frames differ in brightness, so that even an untrained network tells them apart.
+    frames = np.stack([frame * rng.uniform(16, 255) for frame in frames]).astype(replay.dtype)
+    for step in range(TRANSITIONS):
+        obs, new_frame = frames[step : step + replay.history], frames[step + replay.history]
+        terminated, truncated = rng.random(2) < (0.12, 0.04)
+        action, reward = rng.integers(actions), rng.uniform(-1, 1)
+        replay.add(obs, action, reward, new_frame, terminated, truncated, env_ids=[0])
+
+
+def sample_agent(config: Config, spec: ObservationSpec, backend: Backend) -> tuple[Learner, Actor]:
+    """The agent of `config` with a small, filled replay. Equal arguments give equal agents."""
+    config = amend(config, [("replay.capacity", min(config.replay.capacity, 10_000))])
+    replay = build_replay(config, spec)
+    fill_with_noise(replay, spec.actions)
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        learner = build_learner(config, build_policy(config, spec), replay, backend)
+    noisy = config.exploration.kind != "greedy"
+    return learner, Actor(learner.policy, backend, config.env.count, spec.dtype, noisy, seed=0)
+
+
+def graph_error(
+    config: Config, spec: ObservationSpec, graphed: Backend, eager: Backend, updates: int = 20
+) -> float:
+    """How far the two backends part over `updates` updates and acting passes.
+
+    It is the largest relative difference in the losses, the action values and the weights' change.
+    """
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        runs = [_outcomes(config, spec, backend, updates) for backend in (graphed, eager)]
+    errors = [(ours - right).norm() / right.norm() for ours, right in zip(*runs, strict=True)]
+    return float(torch.stack(errors).max())
+
+
+def _outcomes(
+    config: Config, spec: ObservationSpec, backend: Backend, updates: int
+) -> list[Tensor]:
+    learner, actor = sample_agent(config, spec, backend)
+    start, losses, values = _weights(learner), [], []
+    for update in range(updates):
+        # Every schedule moves and the target changes, so that a frozen one shows.
+        share = update / updates
+        if figures := learner.update(LEARNING_RATE * (1 - share), beta=share):
+            losses.append(figures["loss"])
+        if update % 3 == 1:
+            learner.update_target()
+        values.append(actor.values(learner.replay.sample(config.env.count).obs))
+    return [torch.tensor(losses), torch.from_numpy(np.stack(values)), _weights(learner) - start]
+
+
+def _weights(learner: Learner) -> Tensor:
+    return torch.cat([weight.detach().flatten() for weight in learner.optimizer.parameters]).cpu()

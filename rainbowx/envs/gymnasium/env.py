@@ -1,0 +1,138 @@
+"""One Gymnasium environment with discrete actions.
+
+Gymnasium has no snapshots. So every episode is given a seed, its actions are recorded, and
+restoring plays them again and checks that they led to the same frames and the same score.
+"""
+
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import isfinite
+from typing import Any, Self
+from zlib import crc32
+
+import gymnasium
+import numpy as np
+
+from rainbowx.envs.gymnasium.loading import Maker, find_maker
+from rainbowx.envs.gymnasium.spaces import Observations, count_actions, decode_action
+from rainbowx.envs.interface import Arrays, ObservationSpec, Outcome
+from rainbowx.envs.settings import GymSettings
+from rainbowx.errors import InputError
+
+MAX_RECORD_STEPS = 1_000_000
+DEFAULT_FRAMES_PER_SECOND = 30
+
+
+@dataclass(frozen=True)
+class GymRecipe:
+    """Checked settings, and the function that makes the bare environment."""
+
+    settings: GymSettings
+    spec: ObservationSpec
+    frames_per_second: float
+    maker: Maker
+
+    def make(self) -> "GymEnv":
+        return GymEnv(self.maker(), self.settings)
+
+
+def gym_recipe(settings: GymSettings, render: bool) -> GymRecipe:
+    """Make the environment once, to check its arguments and to read its spaces."""
+    maker = find_maker(settings, render)
+    try:
+        env = maker()
+    except Exception as error:
+        # Gymnasium repeats the whole specification after a TypeError's own message.
+        reason = str(error).partition(" was raised from the environment creator")[0]
+        given = f" with {dict(settings.kwargs)}" if settings.kwargs else ""
+        raise InputError(
+            f"Cannot make '{settings.id}'{given}: {type(error).__name__}: {reason}"
+        ) from error
+    with env:
+        actions = count_actions(env.action_space)
+        seen = Observations(env.observation_space, settings)
+        pace = env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
+    spec = ObservationSpec(settings.history, seen.frame_shape, seen.dtype, actions, seen.image)
+    return GymRecipe(settings, spec, float(pace), maker)
+
+
+class GymEnv:
+    """Follows `rainbowx.envs.interface.Env`."""
+
+    lives = 0
+
+    def __init__(self, env: gymnasium.Env, settings: GymSettings) -> None:
+        self._env = env
+        self._observations = Observations(env.observation_space, settings)
+        self._write = self._observations.write
+        space = self._action_space = env.action_space
+        self._first_action = (
+            int(space.start) if isinstance(space, gymnasium.spaces.Discrete) else None
+        )
+        self._actions = array("H")
+        self._seed = self._digest = 0
+        self.score, self.steps = 0.0, 0
+
+    def reset(self, seed: int, frame: np.ndarray) -> None:
+        observation, _ = self._env.reset(seed=seed)
+        # NumPy would broadcast some wrong shapes into the frame without a word.
+        space = self._env.observation_space
+        if isinstance(space, gymnasium.spaces.Box) and np.size(observation) != space.low.size:
+            raise ValueError(
+                f"its observation has the shape {np.shape(observation)}, not {space.shape}"
+            )
+        self._write(observation, frame)
+        del self._actions[:]
+        self._seed, self._digest = seed, crc32(frame.data)
+        self.score, self.steps = 0.0, 0
+
+    @classmethod
+    def step_all(
+        cls, envs: Sequence[Self], actions: Sequence[int], frames: Sequence[np.ndarray]
+    ) -> Iterable[Outcome]:
+        return map(cls._step, envs, actions, frames)
+
+    def _step(self, action: int, frame: np.ndarray) -> Outcome:
+        first = self._first_action
+        member = decode_action(self._action_space, action) if first is None else first + action
+        observation, raw_reward, terminated, truncated, _ = self._env.step(member)
+        reward = float(raw_reward)
+        if not isfinite(reward):
+            raise ValueError(f"its reward is {reward}")
+        self._write(observation, frame)
+        if self.steps < MAX_RECORD_STEPS:
+            self._actions.append(action)
+        self._digest = crc32(frame.data, self._digest)
+        self.score += reward
+        self.steps += 1
+        return reward, terminated, truncated, False
+
+    def forget(self) -> None:
+        """Gymnasium's contract is that a seed does this."""
+
+    def state(self) -> Arrays:
+        return {
+            "actions": np.array(self._actions, np.int32),
+            "counts": np.array([self._seed, self.steps, self._digest], np.int64),
+            "score": np.array([self.score]),
+        }
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> bool:
+        seed, steps, digest = state["counts"].tolist()
+        if steps != len(state["actions"]):
+            return False
+        frame = np.empty(self._observations.frame_shape, self._observations.dtype)
+        self.reset(seed, frame)
+        for action in state["actions"].tolist():
+            _, terminated, truncated, _ = self._step(action, frame)
+            if terminated or truncated:
+                return False
+        return self._digest == digest and self.score == state["score"][0]
+
+    def render(self) -> np.ndarray | None:
+        picture: Any = self._env.render() if self._env.render_mode == "rgb_array" else None
+        return np.ascontiguousarray(picture[..., :3], np.uint8) if np.ndim(picture) == 3 else None
+
+    def close(self) -> None:
+        self._env.close()

@@ -1,0 +1,1 @@
+"""Stepping environments side by side, in this process or in workers."""

@@ -1,0 +1,240 @@
+"""Prioritized n-step replay over many environments, with losslessly compressed frames."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from rainbowx import _core
+from rainbowx._core import SnapshotError
+from rainbowx.replay.arguments import flags, floats, frames, integers
+from rainbowx.replay.batch import Batch, Layout
+from rainbowx.system.scalars import whole_number
+
+_fields_of = attrgetter(*Batch.__annotations__)
+
+
+class Replay:
+    """The newest `capacity` transitions of `envs` environments together.
+
+    Each frame is stored once, and what is sampled is byte for byte what was added. Any thread may
+    call any method. A call that raises ValueError has changed nothing.
+
+    Args:
+        frame_shape, dtype: One frame: an image or a vector, of any numeric dtype.
+        history: Frames in an observation.
+        n_step, gamma: The length and the discount of the returns.
+        alpha: A priority is error^alpha, so 0 samples uniformly.
+        members: Independent sets of priorities over the same transitions, for an ensemble.
+        member_probability: The chance that a member may draw a given transition. One always may.
+        threads: The most threads that decode a large batch. Results never depend on it.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        frame_shape: Sequence[int] | int = (84, 84),
+        dtype: DTypeLike = "uint8",
+        envs: int = 1,
+        history: int = 4,
+        n_step: int = 3,
+        gamma: float = 0.99,
+        alpha: float = 0.5,
+        seed: int | None = None,
+        members: int = 1,
+        member_probability: float = 1.0,
+        threads: int = 1,
+    ) -> None:
+        frame_shape, dtype = _frame_type(frame_shape, dtype)
+        if seed is not None:
+            if not isinstance(seed, int | np.integer) or seed < 0:
+                raise ValueError(f"seed is {seed!r}; expected None or an integer from 0 up")
+            seed = int(seed)
+        settings = _core.ReplaySettings()
+        settings.capacity = whole_number("capacity", capacity)
+        settings.frame_bytes = whole_number(
+            "a frame's size", math.prod(frame_shape) * dtype.itemsize
+        )
+        settings.envs = whole_number("envs", envs)
+        settings.history = whole_number("history", history)
+        settings.n_step = whole_number("n_step", n_step)
+        settings.gamma = float(floats("gamma", gamma))
+        settings.alpha = float(floats("alpha", alpha))
+        settings.members = whole_number("members", members)
+        settings.member_probability = float(floats("member_probability", member_probability))
+        settings.seed = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+        settings.label = json.dumps({"frame_shape": frame_shape, "dtype": dtype.str, "seed": seed})
+        self._adopt(_core.Replay(settings), threads)
+
+    def _adopt(self, core: _core.Replay, threads: int) -> None:
+        self._core, self.threads, settings = core, threads, core.settings()
+        # A replay saved from C++ may have no label, and then holds plain bytes.
+        label = json.loads(settings.label or "{}")
+        self.frame_shape, self.dtype = _frame_type(
+            label.get("frame_shape", settings.frame_bytes), label.get("dtype", "uint8")
+        )
+        if math.prod(self.frame_shape) * self.dtype.itemsize != settings.frame_bytes:
+            raise ValueError("the frame's shape does not match its size")
+        self._arrays = _core.ReplayArrays(core, self.frame_shape, self.dtype)
+        self.seed: int | None = label.get("seed")
+        self.capacity, self.envs, self.history = settings.capacity, settings.envs, settings.history
+        self.n_step, self.gamma, self.alpha = settings.n_step, settings.gamma, settings.alpha
+        self.members, self.member_probability = settings.members, settings.member_probability
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) and not name.startswith("_"):
+            raise AttributeError(f"{name} is fixed when the replay is made")
+        super().__setattr__(name, value)
+
+    @property
+    def threads(self) -> int:
+        """The most threads that decode a large batch: the one setting that can be changed."""
+        return self._threads
+
+    @threads.setter
+    def threads(self, threads: int) -> None:
+        self._threads = whole_number("threads", threads)
+
+    def add(
+        self,
+        obs: ArrayLike,
+        action: ArrayLike,
+        reward: ArrayLike,
+        next_obs: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        env_ids: ArrayLike | None = None,
+    ) -> None:
+        """Add one step of N environments: all of them, or those in `env_ids` [N].
+
+        `obs` is [N, history, *frame_shape]. `next_obs` is what the step really led to, the final
+        observation included: a stack like `obs`, or only its new frame, [N, *frame_shape]. The
+        others are [N]. The N axis and the history axis may be left out where their length is 1.
+
+        An `obs` that is not the environment's last `next_obs` ends that episode as truncated.
+        """
+        if self._arrays.add(obs, action, reward, next_obs, terminated, truncated, env_ids):
+            return
+        self._arrays.add(
+            frames("obs", obs, self.dtype),
+            integers("action", action, "biuf"),
+            floats("reward", reward),
+            frames("next_obs", next_obs, self.dtype),
+            flags("terminated", terminated),
+            flags("truncated", truncated),
+            None if env_ids is None else integers("env_ids", env_ids),
+        )
+
+    def sample(
+        self,
+        batch_size: int,
+        beta: float = 0.4,
+        *,
+        out: Batch[np.ndarray] | None = None,
+        member: int = 0,
+        details: bool = False,
+    ) -> Batch[np.ndarray]:
+        """Draw `batch_size` transitions, one from each equal share of the total priority.
+
+        The arrays are new unless `out` is given, which is then filled and returned. `details` asks
+        for `rewards`, `horizon` and `successor`; `out` gets those that it has arrays for. Raises
+        ValueError while `sampleable(member)` is 0.
+        """
+        if type(batch_size) is not int:
+            batch_size = whole_number("batch_size", batch_size)
+        fields = None if out is None else _fields_of(out)
+        arrays = self._arrays.sample(batch_size, beta, member, self._threads, details, fields)
+        return Batch(*arrays) if out is None else out
+
+    def layout(self, batch_size: int, details: bool = False) -> Layout:
+        """The shape and dtype of each field that `sample` fills."""
+        stacks = ((batch_size, self.history, *self.frame_shape), self.dtype)
+        floats, integers = ((batch_size,), np.float32), ((batch_size,), np.int64)
+        fields = (stacks, integers, floats, floats, stacks, floats, integers)
+        extra = (((batch_size, self.n_step), np.float32), integers, stacks) if details else ()
+        return dict(zip(Batch.__annotations__, (*fields, *extra), strict=False))
+
+    def update_priorities(self, keys: ArrayLike, errors: ArrayLike, *, member: int = 0) -> None:
+        """Set the priorities of `keys` [B] to `errors` [B] to the power alpha.
+
+        Errors must be finite and not negative, and count as at least 1e-8. Keys that have been
+        overwritten since they were drawn are skipped.
+        """
+        if not self._arrays.update_priorities(keys, errors, member):
+            self._arrays.update_priorities(integers("keys", keys), floats("errors", errors), member)
+
+    def priorities(self, keys: ArrayLike | None = None, *, member: int = 0) -> NDArray[np.float64]:
+        """The priorities [B] of `keys` [B], or of all of `self.keys`, with alpha applied.
+
+        A transition that cannot be drawn yet, or any longer, or by this member, has priority 0.
+        """
+        if keys is None:
+            held = self.keys
+            keys = np.arange(held.start, held.stop)
+        return self._core.priorities(integers("keys", keys), member)[()]
+
+    def sampleable(self, member: int = 0) -> int:
+        """How many transitions can be drawn now: those with n_step known steps or a known end."""
+        return self._core.sampleable(member)
+
+    def __len__(self) -> int:
+        return self._core.size()
+
+    @property
+    def keys(self) -> range:
+        """The keys of the transitions held, oldest first."""
+        added = self._core.added()
+        return range(max(0, added - self.capacity), added)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory in use, which grows with what is held."""
+        return self._core.nbytes()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything to one file. What was at `path` stays until the new file is on disk."""
+        self._core.save(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], threads: int = 1) -> "Replay":
+        """A replay that continues exactly as the saved one would have.
+
+        Raises SnapshotError, a ValueError, if the file is damaged, and OSError if it is unreadable.
+        """
+        replay, core = cls.__new__(cls), _core.Replay.load(path)
+        try:
+            replay._adopt(core, 1)
+        except (ValueError, TypeError, AttributeError, SyntaxError, RecursionError) as error:
+            raise SnapshotError(f"'{path}' does not describe its frames: {error}") from None
+        replay.threads = threads
+        return replay
+
+    def copy(self) -> "Replay":
+        """An independent replay that continues exactly as this one would."""
+        twin = type(self).__new__(type(self))
+        twin._adopt(self._core.copy(), self.threads)
+        return twin
+
+    def __deepcopy__(self, memo: object = None) -> "Replay":
+        return self.copy()
+
+    __copy__ = __deepcopy__
+
+    def __repr__(self) -> str:
+        return (
+            f"<Replay: {len(self):,} of {self.capacity:,} transitions, {self.envs} environments, "
+            f"{self.dtype} stacks of {(self.history, *self.frame_shape)}, {self.nbytes:,} bytes>"
+        )
+
+
+def _frame_type(frame_shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    sides = frame_shape if np.iterable(frame_shape) else [frame_shape]
+    shape, dtype = tuple(whole_number("frame_shape", side) for side in sides), np.dtype(dtype)
+    if dtype.kind not in "biufc":
+        raise ValueError(f"dtype is {dtype}; expected a numeric one")
+    return shape, dtype

@@ -1,0 +1,61 @@
+"""Non-negative values with search by cumulative sum: the heart of prioritized sampling."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rainbowx import _core
+from rainbowx.replay.arguments import floats, integers
+from rainbowx.system.scalars import whole_number
+
+
+class SumTree:
+    """`capacity` float64 leaves, all zero at first.
+
+    Every method takes a batch of any shape, or a scalar. Sums are recomputed from the leaves below
+    them, so they never drift. A call that raises has changed nothing.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._tree = _core.SumTree(whole_number("capacity", capacity))
+
+    def __len__(self) -> int:
+        return self.capacity
+
+    def __repr__(self) -> str:
+        return f"SumTree(capacity={self.capacity}, total={self.total})"
+
+    def __deepcopy__(self, memo: object = None) -> "SumTree":
+        twin, everything = SumTree(self.capacity), np.arange(self.capacity)
+        twin.set(everything, self.get(everything))
+        return twin
+
+    __copy__ = __deepcopy__
+
+    @property
+    def capacity(self) -> int:
+        return self._tree.capacity
+
+    @property
+    def total(self) -> float:
+        """The sum of all leaves."""
+        return self._tree.total
+
+    def set(self, indices: ArrayLike, values: ArrayLike) -> None:
+        """Set the leaves `indices` [B] to `values` [B] or one value. The last of a repeat wins."""
+        indices, values = integers("indices", indices), floats("values", values)
+        if values.shape != indices.shape:
+            if values.ndim:
+                raise ValueError(f"values has shape {values.shape}; expected {indices.shape}")
+            values = np.full(indices.shape, values)
+        self._tree.set(indices, values)
+
+    def get(self, indices: ArrayLike) -> NDArray[np.float64]:
+        """The values [B] of the leaves `indices` [B]."""
+        return self._tree.get(integers("indices", indices))[()]
+
+    def find(self, masses: ArrayLike) -> NDArray[np.int64]:
+        """For each of `masses` [B], the first leaf [B] whose cumulative sum exceeds it.
+
+        A leaf of value zero is never returned: masses from `total` up give the last positive one.
+        """
+        return self._tree.find(floats("masses", masses))[()]

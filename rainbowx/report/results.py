@@ -1,0 +1,118 @@
+"""Reading scores out of run folders."""
+
+from collections.abc import Sequence
+from math import inf, isfinite
+from statistics import fmean
+from typing import NamedTuple
+
+from rainbowx.config.schema import Config
+from rainbowx.errors import InputError
+from rainbowx.report.comparison import label_groups
+from rainbowx.report.scores import Method, caveats
+from rainbowx.store.files import DamagedFileError
+from rainbowx.store.folder import RunFolder
+from rainbowx.store.metrics import Row, foreign_row, read_metrics
+
+
+class _Result(NamedTuple):
+    run: RunFolder
+    score: float
+    protocol: Row
+
+
+class _LeftOut(Exception):
+    """Says why a run has no score to count."""
+
+
+def collect_results(
+    runs: Sequence[RunFolder], at: int | None = None, training: int | None = None
+) -> tuple[list[Method], list[str]]:
+    """The runs' scores by method, and notes that name every run that is left out.
+
+    Args:
+        at: The step to score each run at, finished or not. Otherwise it is a finished run's last.
+        training: Score the training games that ended in so many steps before, not an evaluation.
+    """
+    methods, notes = [], []
+    for label, members in label_groups(runs).items():
+        counted: dict[tuple[str, int], _Result] = {}
+        for run in members:
+            config = run.read_config()
+            key = (config.env.name, config.seed)
+            try:
+                result = _read_result(run, config, at, training)
+                if counted.setdefault(key, result) is not result:
+                    raise _LeftOut(f"it repeats {counted[key].run.path}")
+            except _LeftOut as reason:
+                notes.append(f"{run.path} is left out: {reason}.")
+        scores: dict[str, dict[int, float]] = {}
+        for game, seed in sorted(counted):
+            scores.setdefault(game, {})[seed] = counted[game, seed].score
+        if counted:
+            budget = {"steps": at} if at else {"steps": config.steps, "updates": config.updates}
+            methods.append(Method(label, _shared_protocol(list(counted.values())), scores, budget))
+    if not methods:
+        lead = f"run with a score at step {at:,}" if at else "finished run"
+        raise InputError("\n".join([f"There is no {lead} to report on.", *notes]))
+    return methods, [*notes, *caveats(methods)]
+
+
+def _read_result(run: RunFolder, config: Config, at: int | None, training: int | None) -> _Result:
+    step = at or _last_step(run, config)
+    rows = read_metrics(run.metrics) if run.metrics.is_file() else []
+    try:
+        if training:
+            return _Result(run, *_training_score(rows, config, step, training))
+        # Environments step together, so an evaluation comes at the next multiple of their number.
+        steps = range(step, step + (config.env.count if at else 1))
+        evaluations = [row for row in rows if row["kind"] == "eval"]
+        rows = [row for row in evaluations if row["step"] in steps and isfinite(row["mean"])]
+        if not rows and at:
+            nearest = min(
+                (row["step"] for row in evaluations), key=lambda s: abs(s - at), default=0
+            )
+            hint = f"; the nearest is at {nearest:,}" if nearest else ""
+            raise _LeftOut(f"it has no evaluation at step {at:,}{hint}")
+        if not rows:
+            raise DamagedFileError(run.metrics, f"it has no score at the run's last step, {step:,}")
+        # The protocol as it was recorded, which an edit to config.yaml does not change.
+        protocol = rows[-1]["protocol"] | {"episodes": len(rows[-1]["returns"])}
+        return _Result(run, rows[-1]["mean"], protocol)
+    except (KeyError, TypeError) as error:
+        raise foreign_row(run.metrics, error) from None
+
+
+def _last_step(run: RunFolder, config: Config) -> int:
+    step: int = run.read_record().get("step", 0)
+    if not run.is_finished(config):
+        raise _LeftOut(f"it is unfinished, at step {step:,}")
+    if step >= (config.steps or inf) + config.env.count:
+        raise _LeftOut(f"it was trained for {step:,} steps, past its budget of {config.steps:,}")
+    return step
+
+
+def _training_score(rows: list[Row], config: Config, step: int, span: int) -> tuple[float, Row]:
+    if (reached := rows[-1]["step"] if rows else 0) < step:
+        raise _LeftOut(f"it has reached only step {reached:,}")
+    games = (row for row in rows if row["kind"] == "episode")
+    returns = [row["return"] for row in games if step - span < row["step"] <= step]
+    if not returns:
+        raise _LeftOut(f"no training game ended in the {span:,} steps up to step {step:,}")
+    env = config.env.model_dump(
+        mode="json", exclude={"count", "workers", "reward_clip", "life_terminal", "eval_kwargs"}
+    )
+    return fmean(returns), {**env, "training_games_of_last_steps": span}
+
+
+def _shared_protocol(results: Sequence[_Result]) -> Row:
+    protocols = [
+        {key: value for key, value in result.protocol.items() if key not in ("game", "id")}
+        for result in results
+    ]
+    for result, protocol in zip(results, protocols, strict=True):
+        if protocol != protocols[0]:
+            raise InputError(
+                f"{results[0].run.path} and {result.run.path} have the same config, but were "
+                "scored under different protocols. Report on them separately."
+            )
+    return protocols[0]

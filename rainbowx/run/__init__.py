@@ -1,1 +1,0 @@
-"""Runs: building them from a config, training, evaluating, saving and resuming."""

@@ -1,0 +1,97 @@
+"""Checkpoints on disk: numbered folders, each of which appears whole or not at all."""
+
+import logging
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rainbowx.errors import InputError
+from rainbowx.replay import Replay, SnapshotError
+from rainbowx.store.files import DamagedFileError, read_arrays, sync_folder, write_arrays, writing
+
+FORMAT, VERSION = "checkpoint", 1
+STATE_FILE, REPLAY_FILE = "state.safetensors", "replay.bin"
+KEPT = 2
+
+logger = logging.getLogger("rainbowx")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Everything that a run needs to go on. Arrays are grouped by the part that they belong to."""
+
+    arrays: Mapping[str, Mapping[str, np.ndarray]]
+    details: dict[str, Any]
+    replay: Replay
+
+
+def saved_checkpoints(folder: Path) -> list[Path]:
+    """Newest first."""
+    numbered = (path for path in folder.glob("*") if path.name.isdecimal())
+    return sorted(numbered, key=lambda path: -int(path.name))
+
+
+def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> Path:
+    """Add a checkpoint. The one before it is kept, in case this one is damaged later."""
+    earlier = saved_checkpoints(folder)
+    final = folder / f"{int(earlier[0].name) + 1 if earlier else 0:06}"
+    partial = folder / "partial"
+    arrays = {
+        f"{part}/{name}": array
+        for part, own in checkpoint.arrays.items()
+        for name, array in own.items()
+    }
+    try:
+        with writing(final):
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+        write_arrays(partial / STATE_FILE, FORMAT, VERSION, arrays, checkpoint.details)
+        with writing(partial / REPLAY_FILE):
+            checkpoint.replay.save(partial / REPLAY_FILE)
+        with writing(final):
+            partial.rename(final)
+            sync_folder(folder)
+            for old in earlier[KEPT - 1 :]:
+                shutil.rmtree(old.rename(partial))
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return final
+
+
+def read_checkpoint(folder: Path) -> Checkpoint | None:
+    """The newest checkpoint that is whole, or None if there are none at all.
+
+    Damaged ones are named and set aside. If all are damaged, it raises and changes nothing.
+    """
+    damaged: dict[Path, str] = {}
+    for path in saved_checkpoints(folder):
+        try:
+            checkpoint = _read(path)
+        except (DamagedFileError, SnapshotError, FileNotFoundError) as error:
+            damaged[path] = str(error)
+            continue
+        if damaged and not checkpoint.details["progress"]["step"]:
+            break  # Going back to the very start is the user's decision.
+        for broken, cause in damaged.items():
+            logger.warning("%s Going back to the checkpoint before it.", cause.rstrip(".") + ".")
+            copies = len(list(folder.glob("damaged-*")))
+            broken.rename(folder / f"damaged-{copies}-{broken.name}")
+        return checkpoint
+    if damaged:
+        raise InputError(
+            "\n".join([*damaged.values(), "No earlier checkpoint holds any training."])
+        )
+    return None
+
+
+def _read(path: Path) -> Checkpoint:
+    flat, details = read_arrays(path / STATE_FILE, FORMAT, VERSION)
+    arrays: dict[str, dict[str, np.ndarray]] = {}
+    for key, array in flat.items():
+        part, _, name = key.partition("/")
+        arrays.setdefault(part, {})[name] = array
+    return Checkpoint(arrays, details, Replay.load(path / REPLAY_FILE))

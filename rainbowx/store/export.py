@@ -1,0 +1,95 @@
+"""A saved policy as an ONNX file. It needs the `onnx` extra."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from torch import Tensor, nn
+
+from rainbowx import __version__, kernels
+from rainbowx.agent.policy import Policy
+from rainbowx.errors import RunError
+from rainbowx.store.files import write_atomically
+from rainbowx.store.models import SavedModel
+
+OPSET = 18
+
+
+class _Greedy(nn.Module):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        values = self.policy.member_values(obs).mean(0)
+        return values.argmax(-1), values
+
+
+class _GatheredMaxPool(nn.Module):
+    """`nn.AdaptiveMaxPool2d`, whose uneven windows ONNX has no operator for."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, x: Tensor) -> Tensor:
+        for axis in (2, 3):
+            edges = np.arange(self.size + 1) * int(x.shape[axis]) / self.size
+            first, last = np.floor(edges[:-1]), np.ceil(edges[1:]) - 1
+            # A narrow window repeats its last element, which leaves its maximum as it is.
+            windows = np.minimum(first[:, None] + np.arange(max(last - first) + 1), last[:, None])
+            gathered = x.index_select(axis, torch.tensor(windows.ravel(), dtype=torch.int64))
+            x = gathered.unflatten(axis, windows.shape).amax(axis + 1)
+        return x
+
+
+def export_onnx(model: SavedModel, path: Path, trust_code: bool = False) -> None:
+    """Write a graph from `obs` [B, history, *frame_shape] to `actions` [B] and `values` [B, A]."""
+    greedy, spec = _Greedy(model.policy(trust_code=trust_code)).eval(), model.spec
+    for name, module in list(greedy.named_modules()):
+        if isinstance(module, nn.AdaptiveMaxPool2d) and isinstance(module.output_size, int):
+            greedy.set_submodule(name, _GatheredMaxPool(module.output_size))
+    # The tracer would take a batch of one for a constant.
+    example = torch.from_numpy(np.zeros((3, spec.history, *spec.frame_shape), spec.dtype))
+    try:
+        with kernels.use(False), torch.no_grad(), _quiet():
+            program = torch.onnx.export(
+                greedy,
+                (example,),
+                input_names=["obs"],
+                output_names=["actions", "values"],
+                dynamic_shapes=({0: "batch"},),
+                opset_version=OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise RunError(f"The network in {model.path} cannot be written as ONNX: {cause}") from error
+    assert program is not None
+    # The exporter's notes hold stack traces, and so the paths of this user's files.
+    ClearMetadataAndDocStringPass()(program.model)
+    program.model.metadata_props.update(
+        rainbowx=__version__,
+        step=str(model.step),
+        env=json.dumps(model.config.env.model_dump(mode="json")),
+    )
+    write_atomically(path, program.model_proto.SerializeToString())
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns of packages that it could use, and of its own deprecated parts."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            yield
+    finally:
+        logger.setLevel(level)

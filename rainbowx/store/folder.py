@@ -1,0 +1,161 @@
+"""The run folder: what it holds, who may write to it, and which configs may continue it."""
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rainbowx.config.loading import validate
+from rainbowx.config.schema import Config
+from rainbowx.config.text import format_yaml, read_yaml
+from rainbowx.errors import InputError
+from rainbowx.store.files import DamagedFileError, write_atomically
+
+RECORD_VERSION = 1
+# The settings that cannot change what has been learned so far.
+FREE_ON_RESUME = re.compile(
+    r"steps|updates|device|threads|graphs|compile|deterministic|env\.workers|(log|checkpoint)\..*"
+    r"|evaluation\.(on_interrupt|video)"
+)
+
+
+class RunFolder:
+    """The paths of one run."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.yaml"
+        self.record = self.path / "run.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.model = self.path / "model.safetensors"
+        self.best = self.path / "best.safetensors"
+        self.checkpoints = self.path / "checkpoint"
+        self.snapshots = self.path / "snapshots"
+        self.label = self.path / "label.txt"
+
+    def read_config(self) -> Config:
+        """The run's config. Nothing that it names is imported."""
+        if not self.config.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no {self.config.name}.")
+        try:
+            return validate(read_yaml(self.config))
+        except InputError as error:
+            raise InputError(f"In {self.config}:\n{error}") from None
+
+    def read_record(self) -> dict[str, Any]:
+        """``run.json``: how far the run has got, and what it ran on. Empty before it starts."""
+        if not self.record.exists():
+            return {}
+        try:
+            record: dict[str, Any] = json.loads(self.record.read_bytes())
+            version = record["version"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedFileError(self.record, error) from None
+        if version != RECORD_VERSION:
+            raise InputError(f"{self.record} is of a newer format, {version}. Upgrade rainbowx.")
+        return record
+
+    def is_finished(self, config: Config) -> bool:
+        """Whether the run has spent the budget of `config` and made its last evaluation."""
+        record = self.read_record()
+        return bool(record.get("finished")) and config.spent(record["step"], record["updates"]) >= 1
+
+    def check(self, config: Config) -> None:
+        """Refuse a folder that holds anything but a run that `config` may continue."""
+        if self.config.exists():
+            before, after = (c.model_dump(mode="json") for c in (self.read_config(), config))
+            changes = [
+                f"  {key}: {json.dumps(old)} there, {json.dumps(new)} here"
+                for key, old, new in differences(before, after)
+                if not FREE_ON_RESUME.fullmatch(key)
+            ]
+            if changes:
+                lead = f"{self.path} holds a run with a different config. Choose another --out."
+                raise InputError("\n".join([lead, *changes]))
+        for part in (self.record, self.metrics, self.model, self.best, self.checkpoints):
+            if part.exists() and not self.config.exists():
+                raise InputError(f"{part} exists, but is not of a run that can be continued.")
+
+    def check_budget(self, config: Config, step: int) -> None:
+        """Refuse a budget that a run at `step` has left behind."""
+        if config.steps and step >= config.steps + config.env.count:
+            raise InputError(f"{self.path} is already at step {step:,}, past this budget.")
+
+    def is_in_use(self) -> bool:
+        """Whether a process holds the folder's lock now."""
+        try:
+            with (self.path / ".lock").open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    @contextmanager
+    def locked(self, new: bool = False) -> Iterator[None]:
+        """Make the folder, and keep other processes out of it. The lock dies with this process."""
+        lock, new = self.path / ".lock", new or not self.path.exists()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            file = lock.open("ab")
+        except OSError as error:
+            raise InputError(f"Cannot use {self.path} as a folder: {error.strerror}.") from None
+        with file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{self.path} is in use by another process.") from None
+            try:
+                yield
+            finally:
+                # A run that was refused before it began leaves nothing behind.
+                with suppress(OSError):
+                    if list(self.path.iterdir()) == [lock]:
+                        lock.unlink()
+                        if new:
+                            self.path.rmdir()
+
+    def write_config(self, config: Config) -> None:
+        write_atomically(self.config, format_yaml(config.model_dump(mode="json")).encode())
+
+    def write_record(self, record: dict[str, Any]) -> None:
+        text = json.dumps({**record, "version": RECORD_VERSION}, indent=2)
+        write_atomically(self.record, f"{text}\n".encode())
+
+
+def dated_folder(config: Config, parent: Path = Path("runs")) -> Path:
+    """A new, empty folder named for the time and the environment."""
+    name = re.sub(r"[^\w.-]+", "-", config.env.name)
+    stem = f"{datetime.now():%Y-%m-%d-%H%M%S}-{name}"
+    for attempt in count(1):
+        path = parent / (stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            path.mkdir(parents=True)
+            break
+        except OSError as error:
+            if not path.exists():
+                raise InputError(f"Cannot make {path}: {error.strerror}.") from None
+    return path
+
+
+def differences(before: Any, after: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each dotted key at which two dumps of a config differ, with both values."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            yield from differences(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+    elif before != after:
+        yield key, before, after
+
+
+def require_trust(paths: list[str], source: Path, trust_code: bool) -> None:
+    """Refuse to import what a file names, unless the user has asked for that."""
+    if paths and not trust_code:
+        raise InputError(
+            f"{source} names code that opening it would run: {', '.join(paths)}. If you trust it, "
+            "add --trust-code (in Python, trust_code=True)."
+        )

@@ -1,0 +1,93 @@
+"""Model files: a network's weights, with all that is needed to rebuild its policy."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rainbowx.agent.build import build_policy
+from rainbowx.agent.learner import DivergedError
+from rainbowx.agent.policy import Policy
+from rainbowx.config.loading import validate
+from rainbowx.config.schema import Config
+from rainbowx.device.backends import find_device
+from rainbowx.envs.interface import ObservationSpec
+from rainbowx.errors import InputError
+from rainbowx.nets.network import Network
+from rainbowx.store.files import read_arrays, write_arrays
+from rainbowx.store.folder import require_trust
+from rainbowx.store.snapshots import find_model
+
+FORMAT, VERSION = "model", 1
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """What a model file holds. Reading it imports nothing that it names."""
+
+    path: Path
+    config: Config
+    spec: ObservationSpec
+    step: int
+    weights: dict[str, np.ndarray]
+
+    def policy(self, device: str = "cpu", trust_code: bool = False) -> Policy:
+        kinds = (self.config.network.encoder.kind, self.config.returns.kind)
+        require_trust([kind for kind in kinds if ":" in kind], self.path, trust_code)
+        with torch.random.fork_rng([]):
+            policy = build_policy(self.config, self.spec)
+        self.load_into(policy.network)
+        return policy.to(find_device(device))
+
+    def load_into(self, network: Network) -> None:
+        try:
+            network.load_state_dict({k: torch.from_numpy(v) for k, v in self.weights.items()})
+        except RuntimeError as error:
+            raise InputError(f"{self.path} does not fit this network. {error}") from None
+
+
+def read_model(path: str | os.PathLike[str]) -> SavedModel:
+    """A model file, or the latest model of a run folder."""
+    path = find_model(Path(path))
+    weights, details = read_arrays(path, FORMAT, VERSION)
+    seen = details["observations"]
+    seen |= {"frame_shape": tuple(seen["frame_shape"]), "dtype": np.dtype(seen["dtype"])}
+    config = validate(details["config"])
+    return SavedModel(path, config, ObservationSpec(**seen), details["step"], weights)
+
+
+def load_policy(
+    path: str | os.PathLike[str], device: str = "cpu", trust_code: bool = False
+) -> Policy:
+    """The policy in a model file, or the latest one of a run folder: ``policy(obs) -> actions``.
+
+    A model with its own encoder or kind of return imports that code, and needs `trust_code`.
+    """
+    return read_model(path).policy(device, trust_code)
+
+
+def write_model(
+    path: Path, network: Network, config: Config, spec: ObservationSpec, step: int
+) -> None:
+    details = {
+        "config": config.model_dump(mode="json"),
+        "observations": {**asdict(spec), "dtype": spec.dtype.name},
+        "step": step,
+    }
+    write_arrays(path, FORMAT, VERSION, finite_arrays(network.state_dict()), details)
+
+
+def finite_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    """The tensors on the host. It raises rather than let broken weights replace good ones."""
+    arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise DivergedError(
+                f"Training has diverged: {name} is not finite. Lower the learning rate, or look "
+                "for huge or undefined rewards and observations."
+            )
+    return arrays

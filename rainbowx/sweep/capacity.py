@@ -1,0 +1,116 @@
+"""How many runs fit on this machine at once, and whether a sweep fits on its disk."""
+
+import ctypes
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import inf, prod
+from pathlib import Path
+
+from rainbowx.config.run import AtariEnv, GymEnv
+from rainbowx.config.schema import Config
+from rainbowx.errors import InputError
+from rainbowx.store.checkpoint import KEPT
+from rainbowx.sweep.plan import Job
+from rainbowx.system.machine import cpu_budget, free_memory_bytes
+
+ATARI_BYTES_A_PIXEL = 0.51
+"""Of a compressed frame, in the busiest game measured. The mean over games is about 0.2."""
+TRANSITION_BYTES = 80
+PROCESS_BYTES = 1 << 30
+"""Torch, the networks and the environments."""
+GPU_BYTES_A_RUN = 2 << 30
+MOST_RUNS_A_GPU = 4
+ENCODER_BYTES = {"mlp": 1 << 20, "conv": 8 << 20, "data-efficient": 8 << 20}
+LARGE_NETWORK_BYTES = 32 << 20
+NETWORKS_IN_A_CHECKPOINT = 4
+"""Online, target, and the optimiser's two moments."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Estimates, in bytes, for a run at its end."""
+
+    memory: int
+    checkpoint: int
+    models: int
+
+    @classmethod
+    def of(cls, config: Config) -> "Footprint":
+        members, own = config.ensemble.members, config.checkpoint
+        network = members * ENCODER_BYTES.get(config.network.encoder.kind, LARGE_NETWORK_BYTES)
+        steps = inf if config.initial.replay else config.steps or inf
+        transition = _frame_bytes(config) + TRANSITION_BYTES
+        replay = int(min(config.replay.capacity, steps) * transition)
+        snapshots = (getattr(config, own.unit) or 0) // (own.snapshot_period or inf)
+        checkpoint = replay + NETWORKS_IN_A_CHECKPOINT * network
+        return cls(PROCESS_BYTES + replay, checkpoint, int(2 + snapshots) * network)
+
+
+@cache
+def gpu_memories() -> tuple[int, ...]:
+    """The bytes of each GPU that torch can use."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return ()  # With no driver, there is no need to wait for torch.
+    import torch
+
+    gpus = range(torch.cuda.device_count())
+    return tuple(torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus)
+
+
+def usable_gpus(config: Config) -> range:
+    """The GPUs that a run may be put on. It is empty for a run on the CPU."""
+    kind, _, index = config.device.partition(":")
+    gpus = range(0 if kind == "cpu" else len(gpu_memories()))
+    gpus = gpus[int(index) : int(index) + 1] if index else gpus
+    if kind == "cuda" and not gpus:
+        raise InputError(f"There is no device '{config.device}' on this machine.")
+    return gpus
+
+
+def runs_that_fit(jobs: Sequence[Job]) -> int:
+    """By cores, memory and GPUs, reckoned for the most demanding run."""
+    limits, cores, memory = [len(jobs)], cpu_budget(), free_memory_bytes()
+    for config in (job.config for job in jobs):
+        limits.append(cores // ((config.threads or 1) + (config.env.workers or 0)))
+        limits.append(memory // Footprint.of(config).memory)
+        if gpus := usable_gpus(config):
+            each = min(gpu_memories()[gpu] for gpu in gpus) // GPU_BYTES_A_RUN
+            limits.append(len(gpus) * min(each, MOST_RUNS_A_GPU))
+    return max(1, min(limits))
+
+
+def check_disk(jobs: Sequence[Job], out: Path, at_once: int, drop_replay: bool) -> None:
+    """A run keeps two checkpoints, and has a third while it writes one."""
+    sizes = [Footprint.of(job.config) for job in jobs]
+    checkpoints = sorted((size.checkpoint for size in sizes), reverse=True)
+    lean = sum(size.models for size in sizes) + (KEPT + 1) * sum(checkpoints[:at_once])
+    need = lean if drop_replay else lean + KEPT * sum(checkpoints[at_once:])
+    room = shutil.disk_usage(out).free + sum(
+        file.stat().st_size for job in jobs for file in job.folder.checkpoints.glob("*/*")
+    )
+    if need > room:
+        saving = f" With --drop-replay it needs {lean / 1e9:,.1f} GB." if lean < need else ""
+        raise InputError(
+            f"The sweep needs about {need / 1e9:,.1f} GB of disk, and {out} has room for "
+            f"{room / 1e9:,.1f} GB.{saving} Lower replay.capacity or --jobs, or add "
+            "--no-disk-check to start anyway."
+        )
+
+
+def _frame_bytes(config: Config) -> float:
+    if isinstance(config.env, AtariEnv):
+        return prod(config.env.size) * ATARI_BYTES_A_PIXEL
+    return _gym_frame_bytes(config.env.model_dump_json())
+
+
+@cache
+def _gym_frame_bytes(env_json: str) -> int:
+    """Uncompressed, since nothing is known of how much changes from frame to frame."""
+    from rainbowx.envs.pool import probe
+
+    spec = probe(GymEnv.model_validate_json(env_json).settings())
+    return prod(spec.frame_shape) * spec.dtype.itemsize

@@ -1,0 +1,136 @@
+"""From a sweep's axes to its runs, each with a checked config and a folder name."""
+
+import re
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from rainbowx.config.loading import amend, resolve
+from rainbowx.config.presets import layers
+from rainbowx.config.schema import Config
+from rainbowx.config.text import parse_yaml
+from rainbowx.errors import InputError
+from rainbowx.store.folder import RunFolder
+
+MOST_RUNS = 10_000
+LONGEST_NAME = 120
+BASELINE = "baseline"
+
+Settings = Sequence[tuple[str, Any]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of a sweep. `label` says what was varied to make it."""
+
+    folder: RunFolder
+    config: Config
+    label: str
+
+    @property
+    def name(self) -> str:
+        return self.folder.path.name
+
+    def check(self) -> None:
+        """Refuse a folder in which this run cannot be started or continued."""
+        folder = self.folder
+        folder.check(self.config)
+        folder.check_budget(self.config, folder.read_record().get("step", 0))
+        begun = folder.metrics.exists() and folder.metrics.stat().st_size
+        if begun and not folder.checkpoints.exists() and not folder.is_finished(self.config):
+            raise InputError(
+                f"{folder.path} cannot be continued: its checkpoints have been dropped. "
+                "Choose another --out."
+            )
+
+
+def plan_sweep(
+    out: Path,
+    tasks: Settings,
+    seeds: Sequence[int],
+    varied: Mapping[str, Sequence[str]],
+    presets: Sequence[str],
+    overrides: Settings,
+    ablations: Sequence[tuple[str, str]] = (),
+) -> list[Job]:
+    """Every combination, seed by seed, so that a sweep that is cut short covers all its games.
+
+    Args:
+        tasks: Settings that each name a game or an environment. If empty, the config's own.
+        seeds: If empty, the config's own.
+        varied: For `preset` or a dotted key, its values as the user wrote them.
+        ablations: Keys and values as written. Each alone makes a variant, beside the baseline.
+    """
+    changes = [{}, *({key: text} for key, text in ablations)]
+    total = prod(len(axis) or 1 for axis in (tasks, seeds, changes, *varied.values()))
+    if total > MOST_RUNS:
+        raise InputError(f"That is {total:,} runs, and a sweep may have {MOST_RUNS:,}.")
+    variants = []
+    namings = [[task] for task in tasks] or [[]]
+    for task, values, change in product(namings, product(*varied.values()), changes):
+        choice = dict(zip(varied, values, strict=True)) | change
+        variants.append((_configure(choice, presets, [*overrides, *task]), choice))
+    jobs: dict[str, Job] = {}
+    seedings = [[("seed", seed)] for seed in seeds] or [[]]
+    for seeding, (variant, choice) in product(seedings, variants):
+        config = amend(variant, seeding)
+        job = _job(out, config, choice, BASELINE if ablations else "")
+        # Some file systems ignore case.
+        for key in (config.model_dump_json(), job.name.lower()):
+            if jobs.setdefault(key, job) is not job:
+                raise InputError(f"{jobs[key].name} and {job.name} would be the same run.")
+    return list({id(job): job for job in jobs.values()}.values())
+
+
+def split_values(text: str) -> Iterator[str]:
+    """Split at the commas that are outside brackets, as in ``[64,64],[256]``."""
+    depth = start = 0
+    for index, character in enumerate(text):
+        depth += (character in "[{") - (character in "]}")
+        if character == "," and not depth:
+            yield text[start:index].strip()
+            start = index + 1
+    yield text[start:].strip()
+
+
+def _configure(choice: Mapping[str, str], presets: Sequence[str], overrides: Settings) -> Config:
+    settings = [
+        (key, parse_yaml(text, f"The value of {key}"))
+        for key, text in choice.items()
+        if key != "preset"
+    ]
+    try:
+        stack = _stack(presets, choice["preset"]) if "preset" in choice else presets
+        config, _ = resolve(stack, [*overrides, *settings])
+    except InputError as error:
+        where = ", ".join(f"{key}={text}" for key, text in choice.items())
+        raise InputError(f"With {where}: {error}" if where else str(error)) from None
+    if not config.env.name:
+        raise InputError("Say what to train on, as in --games pong breakout or --env CartPole-v1.")
+    # Equal bits need equal threads, so they cannot depend on the machine or on its other runs.
+    return config if config.threads else amend(config, [("threads", 1)])
+
+
+def _stack(presets: Sequence[str], varied: str) -> list[str]:
+    """A varied agent goes beneath the overlays that all runs share. Anything else goes on top."""
+
+    def is_agent(name: str) -> bool:
+        return any(layer.is_agent for layer in layers(name))
+
+    agents = (place for place, name in enumerate(presets, 1) if is_agent(name))
+    place = max(agents, default=0) if is_agent(varied) else len(presets)
+    return [*presets[:place], varied, *presets[place:]]
+
+
+def _job(out: Path, config: Config, choice: Mapping[str, str], plain_label: str) -> Job:
+    parts = [text if key == "preset" else f"{key}={text}" for key, text in choice.items()]
+    plain = "-".join([config.env.name, *parts])
+    name = re.sub(r"[^\w.=+-]+|^[.-]+", "_", plain, flags=re.ASCII)[:LONGEST_NAME]
+    if name != plain:
+        name = f"{name.strip('_')}-{zlib.crc32(plain.encode(errors='replace')):08x}".lstrip(".-")
+    label = ", ".join(parts) or plain_label
+    return Job(RunFolder(out / f"{name}-seed{config.seed}"), config, label)

@@ -1,0 +1,1 @@
+"""What lies beneath everything else: the machine, imports and optional packages."""

@@ -1,0 +1,1 @@
+"""One run: the loop, and the trainer that logs, evaluates and saves it."""

@@ -1,0 +1,211 @@
+"""The training loop: act, learn, step and store. It writes no files."""
+
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+
+import numpy as np
+import torch
+
+from rainbowx.agent.actor import Actor
+from rainbowx.agent.build import build_learner, build_policy
+from rainbowx.agent.exploration import epsilon_greedy, softmax
+from rainbowx.config import agent
+from rainbowx.config.fields import Schedule, Unit
+from rainbowx.config.schema import Config
+from rainbowx.config.seeds import Stream, derive
+from rainbowx.device.backends import Backend
+from rainbowx.device.crowding import CrowdWatch
+from rainbowx.envs.pool import EnvPool, Game, Step
+from rainbowx.store.checkpoint import Checkpoint
+from rainbowx.store.models import finite_arrays, read_model
+from rainbowx.system.machine import cpu_budget
+from rainbowx.train.initial import initial_replay
+
+INPUT_BATCHES, INPUT_BATCH_SIZE = 16, 128
+MOST_SAMPLING_THREADS = 8
+OnUpdate = Callable[[dict[str, float] | None], None]
+
+logger = logging.getLogger("rainbowx")
+
+
+@dataclass
+class Progress:
+    """The loop's counters."""
+
+    warmup_steps: int
+    step: int = 0
+    """Agent steps over all environments, those under way included."""
+    games_after_warmup: int = 0
+    target_periods: int = 0
+
+
+class Loop:
+    """The environments, the replay and the agent of one run, new or from a checkpoint.
+
+    Users' modules draw on torch's global generator, so the loop seeds and saves that too.
+    """
+
+    def __init__(
+        self, config: Config, envs: EnvPool, backend: Backend, saved: Checkpoint | None = None
+    ) -> None:
+        self.config, self.envs, self.spec = config, envs, envs.spec
+        torch.manual_seed(derive(config.seed, Stream.WEIGHTS))
+        self.policy = build_policy(config, self.spec)
+        if saved is None and config.initial.model:
+            read_model(config.initial.model).load_into(self.policy.network)
+        self.replay = initial_replay(config, self.spec) if saved is None else saved.replay
+        self.replay.threads = torch.get_num_threads()
+        if not backend.shares_host_memory:
+            self.replay.threads = min(MOST_SAMPLING_THREADS, cpu_budget())
+        self._on_cpu, self._crowd = backend.shares_host_memory, CrowdWatch()
+        self.learner = build_learner(config, self.policy, self.replay, backend)
+        noisy, seed = config.exploration.kind != "greedy", derive(config.seed, Stream.ACTOR)
+        self.actor = Actor(self.policy, backend, envs.count, self.spec.dtype, noisy, seed)
+        self._rng = np.random.default_rng(derive(config.seed, Stream.EXPLORATION))
+        self.progress = Progress(max(0, config.learning.warmup_steps - len(self.replay)))
+        ratio = config.learning.steps_per_update
+        self._ratio = ratio if isinstance(ratio, str) else Fraction(ratio).limit_denominator(1000)
+        if saved is not None:
+            self._restore(saved)
+
+    def advance(self, on_update: OnUpdate = lambda figures: None) -> list[Game]:
+        """Step every environment once, and make the updates that this earns.
+
+        With a lag, the updates run while the environments step, and so do not see that step.
+        Returns the games that ended.
+        """
+        actions = self._act()
+        self.envs.send(actions)
+        self.progress.step += self.envs.count
+        if self.config.learning.lag:
+            self._learn(on_update)
+            return self._store(actions, self.envs.receive())
+        games = self._store(actions, self.envs.receive())
+        self._learn(on_update)
+        return games
+
+    def clock(self, unit: Unit) -> int:
+        return self.progress.step if unit == "steps" else self.learner.updates
+
+    def scheduled(self, schedule: Schedule) -> float:
+        """The schedule's value now."""
+        waits = schedule.unit == "steps" and schedule.after_warmup
+        start = self.progress.warmup_steps if waits else 0
+        budget = getattr(self.config, schedule.unit) or 0
+        return schedule.at(self.clock(schedule.unit) - start, budget - start)
+
+    @property
+    def epsilon(self) -> float:
+        exploration = self.config.exploration
+        if exploration.random_warmup and self.progress.step < self.progress.warmup_steps:
+            return 1.0
+        if isinstance(exploration, agent.EpsilonExploration):
+            return self.scheduled(exploration.epsilon)
+        return 0.0
+
+    def checkpoint(self) -> Checkpoint:
+        generators = {name: g.get_state().numpy() for name, g in self._generators().items()}
+        arrays = {
+            "learner": finite_arrays(self.learner.state_dict()),
+            "envs": self.envs.state(),
+            "generators": generators,
+        }
+        details = {"progress": asdict(self.progress), "rng": self._rng.bit_generator.state}
+        return Checkpoint(arrays, details, self.replay)
+
+    def _act(self) -> np.ndarray:
+        exploration, epsilon = self.config.exploration, self.epsilon
+        if epsilon == 1:
+            return self._rng.integers(self.spec.actions, size=self.envs.count)
+        values = self.actor.values(self.envs.obs)
+        if isinstance(exploration, agent.SoftmaxExploration):
+            return softmax(values, self.scheduled(exploration.temperature), self._rng)
+        return epsilon_greedy(values, epsilon, self._rng)
+
+    def _store(self, actions: np.ndarray, step: Step) -> list[Game]:
+        if self.config.learning.enabled:
+            self.replay.add(
+                step.obs, actions, step.reward, step.next_obs, step.terminated, step.truncated
+            )
+        if self.progress.step > self.progress.warmup_steps:
+            self.progress.games_after_warmup += len(step.games)
+        return step.games
+
+    def _updates_earned(self) -> int:
+        ratio, progress = self._ratio, self.progress
+        if isinstance(ratio, str):
+            earned = progress.games_after_warmup
+        else:
+            earned = (progress.step - progress.warmup_steps) * ratio.denominator // ratio.numerator
+        return min(earned, self.config.updates or earned)
+
+    def _learn(self, on_update: OnUpdate) -> None:
+        config, learner = self.config, self.learner
+        owed = self._updates_earned() - learner.updates
+        if owed <= 0 or not learner.ready:
+            return
+        if not learner.updates:
+            self._begin_learning()
+        for _ in range(owed):
+            rate = self.scheduled(config.optimizer.learning_rate)
+            # The first update also records or compiles, on one thread.
+            with self._crowd.watching() if learner.updates and self._on_cpu else nullcontext():
+                figures = learner.update(rate, self.scheduled(config.replay.beta))
+            if not isinstance(target := config.target, agent.NoTarget):
+                periods = self.clock(target.unit) // target.period
+                if periods > self.progress.target_periods:
+                    learner.update_target(target.rate if target.kind == "polyak" else 1.0)
+                self.progress.target_periods = periods
+            on_update(figures)
+
+    def _begin_learning(self) -> None:
+        config = self.config
+        if config.target.kind != "none" and config.target.unit == "steps":
+            self.progress.target_periods = self.progress.warmup_steps // config.target.period
+        if (config.network.centered or config.network.ranged) and not config.initial.model:
+            self._fit_input()
+            self.learner.update_target()
+
+    def _fit_input(self) -> None:
+        layer = self.policy.network.input
+        batches = (self.replay.sample(INPUT_BATCH_SIZE).obs[:, -1] for _ in range(INPUT_BATCHES))
+        summaries = [(own.mean(0, dtype=float), own.min(0), own.max(0)) for own in batches]
+        means, lows, highs = torch.from_numpy(np.array(summaries, float)).unbind(1)
+        if layer.center is not None:
+            # A whole-numbered centre leaves a still background at exactly zero.
+            whole = self.spec.image and self.spec.dtype == np.uint8
+            layer.set_center(means.mean(0).round() if whole else means.mean(0))
+        if layer.gain is not None:
+            layer.set_range(highs.amax(0) - lows.amin(0))
+
+    def _generators(self) -> dict[str, torch.Generator]:
+        device = self.learner.backend.device
+        generators = {
+            f"learner.{device.type}": self.learner.generator,
+            f"actor.{device.type}": self.actor.generator,
+            "global.cpu": torch.default_generator,
+        }
+        if device.type == "cuda":
+            generators["global.cuda"] = torch.cuda.default_generators[device.index]
+        return generators
+
+    def _restore(self, saved: Checkpoint) -> None:
+        self.progress = Progress(**saved.details["progress"])
+        self._rng.bit_generator.state = saved.details["rng"]
+        state = {name: torch.from_numpy(array) for name, array in saved.arrays["learner"].items()}
+        self.learner.load_state_dict(state)
+        for name, generator in self._generators().items():
+            if name in saved.arrays["generators"]:
+                generator.set_state(torch.from_numpy(saved.arrays["generators"][name]))
+            else:  # Saved on another kind of device, whose generators work differently.
+                step = self.progress.step
+                generator.manual_seed(derive(generator.initial_seed(), Stream.LEARNER, step))
+        if failed := self.envs.restore(saved.arrays["envs"]):
+            logger.warning(
+                "Environments %s could not be restored, and start a new episode. From here the run "
+                "differs from one that was never stopped.",
+                ", ".join(map(str, failed)),
+            )
