@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from rainbowx.config.messages import explain
+from rainbowx.config.migrations import migrate
 from rainbowx.config.presets import PresetName, layers
 from rainbowx.config.run import GymEnv
 from rainbowx.config.schema import Config
@@ -63,7 +64,7 @@ def resolve(
 def validate(settings: Mapping[str, Any]) -> Config:
     """A config from settings that are already merged. It imports nothing that they name."""
     try:
-        config = Config.model_validate(settings)
+        config = Config.model_validate(migrate(settings))
     except ValidationError as error:
         raise InputError(explain(error)) from None
     if config.env.name:

@@ -9,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from rainbowx.config.migrations import migrate
 from rainbowx.config.text import read_yaml
 from rainbowx.errors import InputError, did_you_mean
 
@@ -55,6 +56,10 @@ def layers(
     if path.resolve() in within:
         raise InputError(f"{path} extends itself.")
     settings = read_yaml(path)
+    try:
+        settings = migrate(settings)
+    except InputError as error:
+        raise InputError(f"In {path}:\n{error}") from None
     bases, overlay = settings.pop("extends", None) or [], settings.pop("overlay", False)
     for base in bases if isinstance(bases, list) else [bases]:
         yield from layers(str(base), path.parent, (*within, path.resolve()))

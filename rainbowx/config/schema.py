@@ -34,7 +34,7 @@ Env = Annotated[
 class Config(Section):
     """Every setting of a run."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     """The version of this format."""
     seed: Count = 0
     """All randomness comes from it."""
@@ -48,6 +48,8 @@ class Config(Section):
     """Torch's threads; none shares the CPU budget between them and the workers."""
     graphs: bool = True
     """Capture acting and the update: as CUDA graphs, or on the CPU as tapes."""
+    kernels: bool = True
+    """`false` runs plain PyTorch on the CPU, without this package's C++ kernels."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """What the update's networks compute in. Weights, losses and acting stay in float32."""
     compile: bool = False

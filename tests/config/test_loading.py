@@ -92,7 +92,7 @@ def test_the_environment_chooses_the_defaults():
         ({"steps": True}, "steps"),
         ({"replay": 5}, "group of settings"),
         ({"env": 5}, "env"),
-        ({"version": 2}, "version"),
+        ({"version": 0}, "version"),
         ({"device": "gpu"}, "auto, cpu, cuda"),
         ({"steps": 100}, "longer than the budget"),
         ({"steps": None}, "never end"),
