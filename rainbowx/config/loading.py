@@ -1,35 +1,35 @@
-"""Stacking presets and overrides into a checked `Config`."""
+"""From presets and overrides to a checked `Config`."""
 
 import os
 from collections.abc import Iterable, Mapping
-from functools import reduce
 from typing import Any
 
 from pydantic import ValidationError
 
+from rainbowx.config.merging import Settings, merge, normalise
 from rainbowx.config.messages import explain
 from rainbowx.config.migrations import migrate
-from rainbowx.config.presets import PresetName, layers
-from rainbowx.config.run import GymEnv
+from rainbowx.config.presets import Layer, PresetName, flatten, layers, stack_presets
 from rainbowx.config.schema import Config
-from rainbowx.envs.atari.games import is_atari_id
 from rainbowx.envs.interface import ObservationSpec
 from rainbowx.errors import InputError
-
-Settings = dict[str, Any]
 
 DEFAULT_PRESET = "fast"
 LARGEST_UNRESIZED_PIXELS = 128
 SMALLEST_STRIDED_PIXELS = 36
-_SLOTS = ("network.encoder", "returns", "bootstrap", "optimizer", "target", "exploration")
 
 
 def load_config(*presets: PresetName, overrides: Mapping[str, Any] | None = None) -> Config:
-    """Stack `presets` (names or YAML files) from left to right, then `overrides`, and check it all.
+    """Stack presets and overrides, and check the result.
 
-    Keys in `overrides` may be dotted, as in ``{"env.game": "pong"}``. Unless a preset is or
-    extends a whole agent, they all lie over the default that suits the environment.
-    Raises InputError, a ValueError, that names every wrong setting.
+    Args:
+        *presets: Names of shipped presets, or paths of YAML files. They apply from left to right,
+            and a later agent replaces an earlier one. If none is an agent or extends one, they
+            change the default agent for the environment.
+        overrides: Settings that apply last. Keys may be dotted, as in ``{"env.game": "pong"}``.
+
+    Raises:
+        InputError: A ValueError that names every wrong setting.
     """
     return resolve(presets, (overrides or {}).items())[0]
 
@@ -39,20 +39,18 @@ def resolve(
 ) -> tuple[Config, list[str]]:
     """The config, and the names of the presets that it is made of."""
     names = list(presets)
-    stack = [(layer.settings, layer.is_agent) for name in names for layer in layers(name)]
-    stack += [({key: value}, False) for key, value in overrides]
-    stack = [(_normalise(settings), is_agent) for settings, is_agent in stack]
+    stack = stack_presets(names) + [Layer(normalise({key: value})) for key, value in overrides]
 
-    env = _flatten(stack).get("env")
-    spec = _observe(env) if isinstance(env, dict) and "id" in env else None
-    if not any(is_agent for _, is_agent in stack):
+    env = flatten(stack).get("env")
+    spec = _probe(env) if isinstance(env, dict) and "id" in env else None
+    if not any(layer.is_agent for layer in stack):
         default = DEFAULT_PRESET if spec is None else "gym-image" if spec.image else "gym-vector"
         names.insert(0, default)
-        stack[:0] = [(_normalise(layer.settings), True) for layer in layers(default)]
+        stack = layers(default) + stack
     if spec is not None:
-        stack = [(_adapt(s, spec) if is_agent else s, is_agent) for s, is_agent in stack]
+        stack = [_adapt(layer.settings, spec) if layer.is_agent else layer for layer in stack]
 
-    config = validate(_flatten(stack))
+    config = validate(flatten(stack))
     if spec is not None and not spec.image and (wrong := list(config.image_settings())):
         raise InputError(
             f"{config.env.name} gives vectors of {spec.frame_shape[0]} numbers, "
@@ -68,72 +66,25 @@ def validate(settings: Mapping[str, Any]) -> Config:
     except ValidationError as error:
         raise InputError(explain(error)) from None
     if config.env.name:
-        config.env.settings()
+        config.env.settings()  # This checks the environment's settings against each other.
     return config
 
 
 def amend(config: Config, overrides: Iterable[tuple[str, Any]]) -> Config:
     """`config` with some settings changed."""
-    changes = (_normalise({key: value}) for key, value in overrides)
-    return validate(reduce(_merge, changes, config.model_dump(mode="json")))
+    changes = (normalise({key: value}) for key, value in overrides)
+    return validate(merge([config.model_dump(mode="json"), *changes]))
 
 
-def _flatten(stack: list[tuple[Settings, bool]]) -> Settings:
-    return reduce(_merge, (settings for settings, _ in stack), {})
+def _probe(env: Settings) -> ObservationSpec:
+    from rainbowx.envs.pool import probe  # NumPy and Gymnasium take a while to import.
+
+    decisive = {name: env[name] for name in ("id", "kwargs", "grey", "size") if name in env}
+    return probe(validate({"env": decisive}).env.settings())
 
 
-def _normalise(settings: Mapping[Any, Any]) -> Settings:
-    """Dotted keys nested, bare kinds spelled out, and an Atari id turned into its game."""
-    nested: Settings = {}
-    for key, value in settings.items():
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
-        for part in reversed(str(key).split(".")):
-            value = {part: value}
-        nested = _merge(nested, value)
-    env = nested.get("env")
-    if isinstance(env, dict):
-        if isinstance(env.get("id"), str) and is_atari_id(env["id"]):
-            env["game"] = env.pop("id")
-        if env.get("game") and "id" in env:
-            raise InputError("Give env.game or env.id, not both.")
-    return nested
-
-
-def _merge(below: Any, above: Any, key: str = "") -> Any:
-    """`above` laid over `below`. A slot that is given another kind is replaced whole."""
-    if isinstance(above, str) and key in _SLOTS:
-        above = {"kind": above}
-    if not isinstance(above, Mapping):
-        return above
-    if not isinstance(below, dict):
-        below = {}
-    if (
-        "kwargs" not in key
-        and len({str(part["kind"]) for part in (below, above) if "kind" in part}) > 1
-    ):
-        below = {}
-    if key == "env" and ("id" in above or above.get("game")):
-        rival = "game" if "id" in above else "id"
-        if rival in below:
-            # The other kind of environment: only what both kinds have carries over.
-            below = {name: below[name] for name in ("count", "workers") if name in below}
-    merged = dict(below)
-    for name, value in above.items():
-        merged[name] = _merge(below.get(name), value, f"{key}.{name}".lstrip("."))
-    return merged
-
-
-def _observe(env: Settings) -> ObservationSpec:
-    from rainbowx.envs.pool import probe  # Gymnasium takes a while to import.
-
-    own = {name: env[name] for name in ("id", "kwargs", "grey", "size") if name in env}
-    checked = validate({"env": own}).env
-    assert isinstance(checked, GymEnv)
-    return probe(checked.settings())
-
-
-def _adapt(agent: Settings, spec: ObservationSpec) -> Settings:
-    """A shipped agent without its Atari protocol, and with an input that suits `spec`."""
+def _adapt(agent: Settings, spec: ObservationSpec) -> Layer:
+    """Fit a shipped agent to a Gymnasium environment: drop its Atari protocol, change its input."""
     env = {name: value for name, value in agent.get("env", {}).items() if name == "count"}
     network = dict(agent.get("network", {}))
     convolves = network.get("encoder", {}).get("kind") != "mlp"
@@ -148,4 +99,4 @@ def _adapt(agent: Settings, spec: ObservationSpec) -> Settings:
             network["input_scale"] = None
     elif convolves:
         network |= {"encoder": {"kind": "mlp"}, "input_scale": None, "centered": False}
-    return {**agent, "env": env, "network": network}
+    return Layer({**agent, "env": env, "network": network}, is_agent=True)

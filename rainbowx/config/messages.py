@@ -1,22 +1,13 @@
 """Pydantic's findings as messages that name the key, the value and the nearest right spelling."""
 
-from collections.abc import Iterator
-from typing import Any, get_args
+from difflib import get_close_matches
 
 from pydantic import ValidationError
 
 from rainbowx.config.fields import Section, kind_of
 from rainbowx.config.run import AtariEnv, GymEnv
-from rainbowx.config.schema import Config
+from rainbowx.config.schema import Config, all_fields, sections_in
 from rainbowx.errors import did_you_mean
-
-
-def sections_in(annotation: Any) -> Iterator[type[Section]]:
-    """The sections that a field of this type can hold."""
-    if isinstance(annotation, type) and issubclass(annotation, Section):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from sections_in(argument)
 
 
 def tag_of(section: type[Section]) -> str | None:
@@ -24,13 +15,6 @@ def tag_of(section: type[Section]) -> str | None:
     if section in (AtariEnv, GymEnv):
         return "atari" if section is AtariEnv else "gymnasium"
     return kind_of(section) if "kind" in section.model_fields else None
-
-
-def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[str]:
-    for name, field in section.model_fields.items():
-        yield prefix + name
-        for inner in sections_in(field.annotation):
-            yield from all_keys(inner, f"{prefix}{name}.")
 
 
 def explain(error: ValidationError) -> str:
@@ -57,12 +41,12 @@ def explain(error: ValidationError) -> str:
             if value is None:
                 reason = "it is a group with nothing in it. Indent its settings, or remove it"
         reasons.setdefault(head, []).append(reason)
-    lines = (head + ", or ".join(dict.fromkeys(own)) for head, own in reasons.items())
+    lines = (head + ", or ".join(dict.fromkeys(texts)) for head, texts in reasons.items())
     return "\n".join(line if line.endswith((".", "?")) else f"{line}." for line in lines)
 
 
 def _locate(path: tuple[int | str, ...]) -> tuple[str, type[Section], list[type[Section]]]:
-    """The dotted key, the section that its last part was looked up in, and that one's rivals."""
+    """The dotted key, the section that its last part was looked up in, and its other kinds."""
     parts: list[str] = []
     choices: list[type[Section]] = [Config]
     section, siblings = choices[0], choices
@@ -85,14 +69,12 @@ def _unknown(key: str, section: type[Section], siblings: list[type[Section]]) ->
     owners = [str(tag_of(other)) for other in siblings if name in other.model_fields]
     if section in siblings and owners:
         return f"it is a setting of {' and '.join(owners)}, but {prefix} is {tag_of(section)}"
-    elsewhere = [known for known in all_keys() if known.endswith(f".{name}")]
-    nearby = did_you_mean(name, section.model_fields)
-    if elsewhere:
-        hint = f" Did you mean '{elsewhere[0]}'?"
-    elif nearby:
-        hint = nearby.replace("'", f"'{prefix}.", 1) if prefix else nearby
-    else:
-        by_name = {known.rpartition(".")[2]: known for known in all_keys()}
-        close = did_you_mean(name, by_name).split("'")[1::2]
-        hint = f" Did you mean '{by_name[close[0]]}'?" if close else did_you_mean(key, all_keys())
+    keys = [known for known, _ in all_fields()]
+    in_section = {field: f"{prefix}.{field}".lstrip(".") for field in section.model_fields}
+    by_name = {known.rpartition(".")[2]: known for known in keys}
+    # The likeliest come first: the right name in the wrong section, then a misspelt name.
+    guesses = [known for known in keys if known.endswith(f".{name}")]
+    for candidates in (in_section, by_name):
+        guesses += [candidates[close] for close in get_close_matches(name, candidates)]
+    hint = f" Did you mean '{guesses[0]}'?" if guesses else did_you_mean(key, keys)
     return f"there is no such setting.{hint}"

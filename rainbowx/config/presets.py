@@ -1,15 +1,25 @@
-"""Presets: the YAML files that ship with the package, and users' own."""
+"""Presets, which are the package's YAML files and users' own, and the rule for stacking them.
 
+Presets apply from left to right, and so do the names in a file's `extends`. An agent is a shipped
+preset that is not marked `overlay`, a run's stored config, or a file that extends either.
+
+A later agent replaces an earlier one. Nothing of a shipped agent remains. Of a user's agent, only
+what is outside `AGENT_SECTIONS` remains, such as the environment, the seed and the logs.
+"""
+
+import logging
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from textwrap import shorten
 
+from rainbowx.config.merging import Settings, dotted_items, merge, normalise
 from rainbowx.config.migrations import migrate
+from rainbowx.config.schema import AGENT_SECTIONS, Config
 from rainbowx.config.text import read_yaml
 from rainbowx.errors import InputError, did_you_mean
 
@@ -20,9 +30,10 @@ PresetName = str | os.PathLike[str]
 class Layer:
     """The settings of one file, without those that it extends."""
 
-    settings: dict[str, Any]
-    is_agent: bool
-    """Whether it is a shipped agent. An overlay or a user's file needs one beneath it."""
+    settings: Settings
+    is_agent: bool = False
+    """Whether it is part of a shipped agent."""
+    in_user_agent: bool = False
 
 
 @cache
@@ -35,32 +46,73 @@ def shipped_presets() -> dict[str, Path]:
 
 
 def opening_comment(name: str) -> list[str]:
-    """What a shipped preset says of itself: a summary, then whose recipe it is and what differs."""
+    """A shipped preset's first comment: a summary, whose recipe it is, and what differs from it."""
     lines = shipped_presets()[name].read_text("utf-8").splitlines()
     return [line.removeprefix("# ") for line in takewhile(lambda line: line[:1] == "#", lines)]
 
 
+def is_agent(name: PresetName) -> bool:
+    """Whether a preset is a whole agent, rather than changes to one."""
+    return any(layer.is_agent or layer.in_user_agent for layer in layers(name))
+
+
+def stack_presets(
+    names: Iterable[PresetName], folder: Path = Path(), extended_by: tuple[Path, ...] = ()
+) -> list[Layer]:
+    """The layers of several presets in order, without the agents that later ones replace."""
+    stack: list[Layer] = []
+    for name in names:
+        added = layers(name, folder, extended_by)
+        if any(layer.is_agent for layer in added):
+            given = [layer for layer in stack if not layer.is_agent]
+            stack = [_without_agent(layer) for layer in given]
+            before, after = (dict(dotted_items(flatten(part))) for part in (given, stack + added))
+            if lost := [key for key in before if key not in after or after[key] != before[key]]:
+                _warn_once(os.fspath(name), shorten(", ".join(lost), 200))
+        stack += added
+    return stack
+
+
+def flatten(stack: Iterable[Layer]) -> Settings:
+    return merge(layer.settings for layer in stack)
+
+
 def layers(
-    name: PresetName, beside: Path = Path(), within: tuple[Path, ...] = ()
-) -> Iterator[Layer]:
-    """The layers of a preset from the bottom up: what it `extends`, then itself."""
+    name: PresetName, folder: Path = Path(), extended_by: tuple[Path, ...] = ()
+) -> list[Layer]:
+    """The layers of one preset: first what it extends, then itself. A file is found in `folder`."""
     shipped = shipped_presets()
-    path = shipped.get(name) if isinstance(name, str) else None
-    if path is None:
-        path = beside / Path(name).expanduser()
-        if not path.exists():
-            raise InputError(
-                f"There is no preset or file '{name}'.{did_you_mean(str(name), shipped)} "
-                "`rainbowx presets` lists the presets."
-            )
-    if path.resolve() in within:
+    path = shipped[name] if name in shipped else folder / Path(name).expanduser()
+    if not path.exists():
+        raise InputError(
+            f"There is no preset or file '{name}'.{did_you_mean(str(name), shipped)} "
+            "`rainbowx presets` lists the presets."
+        )
+    if path.resolve() in extended_by:
         raise InputError(f"{path} extends itself.")
     settings = read_yaml(path)
     try:
         settings = migrate(settings)
     except InputError as error:
         raise InputError(f"In {path}:\n{error}") from None
-    bases, overlay = settings.pop("extends", None) or [], settings.pop("overlay", False)
-    for base in bases if isinstance(bases, list) else [bases]:
-        yield from layers(str(base), path.parent, (*within, path.resolve()))
-    yield Layer(settings, is_agent=name in shipped and not overlay)
+    extends, is_overlay = settings.pop("extends", None) or [], settings.pop("overlay", False)
+    bases = map(str, extends if isinstance(extends, list) else [extends])
+    stack = stack_presets(bases, path.parent, (*extended_by, path.resolve()))
+    stack.append(Layer(normalise(settings)))
+    if name in shipped and not is_overlay:
+        return [replace(layer, is_agent=True) for layer in stack]
+    is_stored_config = settings.keys() >= Config.model_fields.keys()
+    if is_stored_config or any(layer.is_agent or layer.in_user_agent for layer in stack):
+        return [replace(layer, in_user_agent=True) for layer in stack]
+    return stack
+
+
+def _without_agent(layer: Layer) -> Layer:
+    dropped = AGENT_SECTIONS if layer.in_user_agent else ()
+    return Layer({key: value for key, value in layer.settings.items() if key not in dropped})
+
+
+@cache  # A sweep stacks the same presets for each of its runs.
+def _warn_once(agent: str, keys: str) -> None:
+    message = "The agent %s replaces these settings of the presets before it: %s."
+    logging.getLogger("rainbowx").warning(message, agent, keys)

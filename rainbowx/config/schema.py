@@ -2,16 +2,31 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from math import inf
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
+from pydantic.fields import FieldInfo
 
 from rainbowx.config import agent, run
 from rainbowx.config.ensemble import Ensemble
 from rainbowx.config.fields import Count, Custom, PositiveCount, Schedule, Section
 
 MAX_THREADS = 1024
+AGENT_SECTIONS = (
+    "network",
+    "returns",
+    "bootstrap",
+    "replay",
+    "learning",
+    "optimizer",
+    "target",
+    "exploration",
+    "augmentation",
+    "ensemble",
+)
+"""The keys of a config that say what the agent is. The others describe the run around it."""
 
 
 def _env_tag(env: Any) -> str:
@@ -37,7 +52,7 @@ class Config(Section):
     version: Literal[2] = 2
     """The version of this format."""
     seed: Count = 0
-    """All randomness comes from it."""
+    """The seed of all randomness."""
     steps: PositiveCount | None = 50_000_000
     """The budget, in agent steps over all environments."""
     updates: PositiveCount | None = None
@@ -45,9 +60,9 @@ class Config(Section):
     device: Annotated[str, AfterValidator(_check_device)] = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:i`."""
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
-    """Torch's threads; none shares the CPU budget between them and the workers."""
+    """Torch's threads. With none, the cores are divided between torch and the workers."""
     graphs: bool = True
-    """Capture acting and the update: as CUDA graphs, or on the CPU as tapes."""
+    """Record acting and the update once and replay them: as CUDA graphs, or as tapes on the CPU."""
     kernels: bool = True
     """`false` runs plain PyTorch on the CPU, without this package's C++ kernels."""
     precision: Literal["float32", "bfloat16"] = "float32"
@@ -74,7 +89,7 @@ class Config(Section):
             agent.NoiseExploration() if values["network"].noisy else agent.EpsilonExploration()
         )
     )
-    """Left out, it is `noise` for a noisy network and `epsilon` for a plain one."""
+    """The default is `noise` for a noisy network and `epsilon` for a plain one."""
     augmentation: agent.Augmentations = ()
     """Changes to the images of each batch, in order."""
     ensemble: Ensemble = Field(default_factory=Ensemble)
@@ -90,7 +105,7 @@ class Config(Section):
         return self
 
     def spent(self, steps: int, updates: int) -> float:
-        """The share of the budget that so many steps and updates are."""
+        """The fraction of the budget that is spent after this many steps and updates."""
         return max(steps / (self.steps or inf), updates / (self.updates or inf))
 
     def sections(self) -> Iterator[tuple[str, Section]]:
@@ -129,7 +144,7 @@ class Config(Section):
 
     def _agent_conflicts(self) -> Iterator[str]:
         ensemble, returns = self.ensemble, self.returns.kind
-        tasks = {task.kind for own in ensemble.tasks for task in own}
+        tasks = {task.kind for task in chain.from_iterable(ensemble.tasks)}
         if self.bootstrap.kind == "munchausen" and returns == "categorical":
             yield (
                 "bootstrap munchausen averages values over actions, and categorical returns hold "
@@ -169,11 +184,29 @@ class Config(Section):
         if self.network.encoder.kind in ("nature", "data-efficient", "conv", "impala"):
             yield f"network.encoder {self.network.encoder.kind}"
         yield from (f"augmentation {a.kind}" for a in self.augmentation if ":" not in a.kind)
-        for task in {task.kind for own in self.ensemble.tasks for task in own}:
+        for task in {task.kind for task in chain.from_iterable(self.ensemble.tasks)}:
             if task in ("categorical_intensity", "moment_changes"):
                 yield f"the auxiliary task {task}"
         if self.log.sample_frames:
             yield "log.sample_frames"
+
+
+def sections_in(annotation: Any) -> Iterator[type[Section]]:
+    """The sections that a field of this type can hold."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from sections_in(argument)
+
+
+def all_fields(
+    section: type[Section] = Config, prefix: str = ""
+) -> Iterator[tuple[str, FieldInfo]]:
+    """Every field of the schema at any depth, with its dotted key."""
+    for name, field in section.model_fields.items():
+        yield prefix + name, field
+        for inner in sections_in(field.annotation):
+            yield from all_fields(inner, f"{prefix}{name}.")
 
 
 def _walk(key: str, value: Any) -> Iterator[tuple[str, Section]]:
