@@ -83,13 +83,9 @@ class ReplayArrays:
         /,
     ) -> bool: ...
     def update_priorities(self, keys: object, errors: object, member: int, /) -> bool: ...
+    def layout(
+        self, batch_size: int, details: bool, /
+    ) -> dict[str, tuple[tuple[int, ...], np.dtype]]: ...
     def sample(
-        self,
-        batch_size: int,
-        beta: float,
-        member: int,
-        threads: int,
-        details: bool,
-        out: tuple[np.ndarray | None, ...] | None,
-        /,
-    ) -> tuple[np.ndarray, ...]: ...
+        self, batch_size: int, beta: float, member: int, threads: int, details: bool, out: object, /
+    ) -> dict[str, np.ndarray]: ...

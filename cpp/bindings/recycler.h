@@ -15,8 +15,9 @@ namespace rainbowx {
 // it, is gone. Needs the GIL.
 class Recycler {
  public:
-  pybind11::array empty(const pybind11::dtype& dtype, const std::vector<pybind11::ssize_t>& shape,
-                        std::size_t bytes) {
+  pybind11::array empty(const pybind11::dtype& dtype, const std::vector<pybind11::ssize_t>& shape) {
+    std::size_t bytes = dtype.itemsize();
+    for (const pybind11::ssize_t length : shape) bytes *= length;
     if (bytes < kLargeBytes) return {dtype, shape};
     auto loan = std::make_unique<Loan>(take(bytes), spare_);
     const pybind11::capsule owner(loan.get(), [](void* loan) { delete static_cast<Loan*>(loan); });

@@ -6,7 +6,7 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
-#include <optional>
+#include <functional>
 
 #include "rainbowx/replay.h"
 #include "recycler.h"
@@ -34,13 +34,17 @@ std::string to_text(ShapeView shape) {
 // Only for a value that is known to be an array.
 py::array as_array(py::handle value) { return py::reinterpret_borrow<py::array>(value); }
 
+bool has_dtype(const py::array& array, const py::dtype& dtype) {
+  return array.dtype().is(dtype) || array.dtype().equal(dtype);
+}
+
 // Whether the core can read `value` as it is.
 bool is_ready(py::handle value, const py::dtype& dtype) {
   if (!py::isinstance<py::array>(value)) return false;
   const py::array array = as_array(value);
   return (array.flags() & py::array::c_style) &&
          reinterpret_cast<std::uintptr_t>(array.data()) % dtype.alignment() == 0 &&
-         (array.dtype().is(dtype) || array.dtype().equal(dtype));
+         has_dtype(array, dtype);
 }
 
 // An axis of length 1 may be missing.
@@ -69,7 +73,9 @@ py::array column(const char* name, py::handle value, py::ssize_t count) {
 class ReplayArrays {
  public:
   ReplayArrays(Replay& replay, const Shape& frame_shape, const py::dtype& dtype)
-      : replay_(replay), settings_(replay.settings()), frame_shape_(frame_shape), dtype_(dtype) {}
+      : replay_(replay), settings_(replay.settings()), frame_shape_(frame_shape), dtype_(dtype) {
+    for_each_batch_field([&](const auto& field) { fields_.push_back(describe(field)); });
+  }
 
   // Returns false, having done nothing, if an argument must be converted first.
   bool add(py::handle obs, py::handle action, py::handle reward, py::handle next_obs,
@@ -119,64 +125,91 @@ class ReplayArrays {
     return true;
   }
 
-  // Fills `out`, the fields of a Batch in order, or else new arrays. Returns what it filled.
-  py::tuple sample(py::ssize_t size, double beta, std::int64_t member, std::int64_t threads,
-                   bool details, const std::optional<py::tuple>& out) {
+  // The shape and the dtype of each field, by name.
+  py::dict layout(py::ssize_t size, bool details) const {
+    py::dict layout;
+    for (const Field& field : fields_) {
+      if (field.optional && !details) continue;
+      layout[field.name] = py::make_tuple(py::tuple(py::cast(field.shape(size))), field.dtype);
+    }
+    return layout;
+  }
+
+  // Fills the arrays of the Batch `out`, or new arrays if it is None. Returns them by name.
+  py::dict sample(py::ssize_t size, double beta, std::int64_t member, std::int64_t threads,
+                  bool details, py::handle out) {
     const std::size_t stack_bytes = settings_.history * settings_.frame_bytes;
     if (size < 1 || 1.0 * size * (stack_bytes + 64) > kMaxBatchBytes) {
       throw py::value_error("batch_size is " + std::to_string(size) +
                             "; expected 1 or more, and at most 64 GiB of observations");
     }
-    const Shape stacks = frames_shape({size, settings_.history}), flat{size};
-    const py::tuple fields = out ? *out : py::tuple(details ? kFields : kRequiredFields);
-    std::size_t position = 0;
-    const auto next = [&]<typename T>(std::span<T>& view, const char* name, const Shape& shape,
-                                      const py::dtype& dtype) {
-      const std::size_t index = position++;
-      if (index >= kRequiredFields && !details && (!out || fields[index].is_none())) return;
-      if (out) {
-        check_field(name, py::object(fields[index]), shape, dtype);
-      } else {
-        fields[index] = &shape == &stacks ? recycler_.empty(dtype, shape, size * stack_bytes)
-                                          : py::array(dtype, shape);
-      }
-      view = span_of<T>(as_array(py::object(fields[index])), name);
-    };
+    py::dict arrays;
     BatchView view;
-    next(view.obs, "out.obs", stacks, dtype_);
-    next(view.action, "out.action", flat, int64_);
-    next(view.reward, "out.reward", flat, float32_);
-    next(view.discount, "out.discount", flat, float32_);
-    next(view.next_obs, "out.next_obs", stacks, dtype_);
-    next(view.weight, "out.weight", flat, float32_);
-    next(view.key, "out.key", flat, int64_);
-    next(view.rewards, "out.rewards", {size, settings_.n_step}, float32_);
-    next(view.horizon, "out.horizon", flat, int64_);
-    next(view.successor, "out.successor", stacks, dtype_);
+    for (const Field& field : fields_) {
+      py::object array = out.is_none() ? py::none() : py::getattr(out, field.name);
+      if (field.optional && !details && array.is_none()) continue;
+      if (out.is_none()) {
+        array = recycler_.empty(field.dtype, field.shape(size));
+      } else {
+        check_array(field, array, size);
+      }
+      field.attach(as_array(array), view);
+      arrays[field.name] = array;
+    }
     {
       const py::gil_scoped_release release;
       replay_.sample(view, beta, member, threads);
     }
-    return fields;
+    return arrays;
   }
 
  private:
-  static constexpr std::size_t kRequiredFields = 7, kFields = 10;
+  // A row of kBatchFields, with this replay's sizes and in NumPy's terms.
+  struct Field {
+    py::str name;
+    Shape sample_shape;
+    py::dtype dtype;
+    bool optional;
+    // Points this field of the view at the array's memory.
+    std::function<void(const py::array&, BatchView&)> attach;
 
-  static void check_field(const char* name, py::handle value, const Shape& shape,
-                          const py::dtype& dtype) {
+    Shape shape(py::ssize_t batch_size) const {
+      Shape shape(1 + sample_shape.size(), batch_size);
+      std::ranges::copy(sample_shape, shape.begin() + 1);
+      return shape;
+    }
+  };
+
+  template <typename Element>
+  Field describe(const BatchField<Element>& field) const {
+    Shape sample_shape;
+    if (field.shape == SampleShape::kStack) sample_shape = frames_shape({settings_.history});
+    if (field.shape == SampleShape::kNSteps) sample_shape = {settings_.n_step};
+    py::dtype dtype = dtype_;
+    if constexpr (!std::is_same_v<Element, std::byte>) dtype = py::dtype::of<Element>();
+    const auto attach = [values = field.values, label = std::string("out.") + field.name](
+                            const py::array& array, BatchView& view) {
+      view.*values = span_of<Element>(array, label.c_str());
+    };
+    // Python finds an attribute or a keyword argument fastest by an interned name.
+    const py::str name = py::module_::import("sys").attr("intern")(field.name);
+    return {name, sample_shape, dtype, field.optional, attach};
+  }
+
+  static void check_array(const Field& field, py::handle value, py::ssize_t batch_size) {
+    const Shape shape = field.shape(batch_size);
     std::string found;
     if (!py::isinstance<py::array>(value)) {
       found = py::str(py::type::handle_of(value).attr("__name__"));
     } else if (const py::array array = as_array(value);
-               (array.dtype().is(dtype) || array.dtype().equal(dtype)) &&
-               std::ranges::equal(shape_of(array), shape)) {
+               has_dtype(array, field.dtype) && std::ranges::equal(shape_of(array), shape)) {
       return;
     } else {
       found = std::string(py::str(array.dtype())) + " " + to_text(shape_of(array));
     }
-    throw py::value_error(std::string(name) + " is " + found + "; expected a NumPy array of " +
-                          std::string(py::str(dtype)) + " " + to_text(shape));
+    throw py::value_error("out." + std::string(field.name) + " is " + found +
+                          "; expected a NumPy array of " + std::string(py::str(field.dtype)) + " " +
+                          to_text(shape));
   }
 
   Shape frames_shape(Shape shape) const {
@@ -207,6 +240,7 @@ class ReplayArrays {
   const Shape frame_shape_;
   const py::dtype dtype_, bool_ = py::dtype::of<bool>(), int64_ = py::dtype::of<std::int64_t>(),
                           float32_ = py::dtype::of<float>(), float64_ = py::dtype::of<double>();
+  std::vector<Field> fields_;
   Recycler recycler_;
 };
 
@@ -217,6 +251,7 @@ void bind_replay_arrays(py::module_& module) {
       .def(py::init<Replay&, const Shape&, const py::dtype&>(), py::keep_alive<1, 2>())
       .def("add", &ReplayArrays::add)
       .def("update_priorities", &ReplayArrays::update_priorities)
+      .def("layout", &ReplayArrays::layout)
       .def("sample", &ReplayArrays::sample);
 }
 

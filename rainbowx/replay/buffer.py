@@ -4,7 +4,6 @@ import json
 import math
 import os
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,6 @@ from rainbowx._core import SnapshotError
 from rainbowx.replay.arguments import flags, floats, frames, integers
 from rainbowx.replay.batch import Batch, Layout
 from rainbowx.system.scalars import whole_number
-
-_fields_of = attrgetter(*Batch.__annotations__)
 
 
 class Replay:
@@ -147,17 +144,12 @@ class Replay:
         """
         if type(batch_size) is not int:
             batch_size = whole_number("batch_size", batch_size)
-        fields = None if out is None else _fields_of(out)
-        arrays = self._arrays.sample(batch_size, beta, member, self._threads, details, fields)
-        return Batch(*arrays) if out is None else out
+        arrays = self._arrays.sample(batch_size, beta, member, self._threads, details, out)
+        return Batch(**arrays) if out is None else out
 
     def layout(self, batch_size: int, details: bool = False) -> Layout:
         """The shape and dtype of each field that `sample` fills."""
-        stacks = ((batch_size, self.history, *self.frame_shape), self.dtype)
-        floats, integers = ((batch_size,), np.float32), ((batch_size,), np.int64)
-        fields = (stacks, integers, floats, floats, stacks, floats, integers)
-        extra = (((batch_size, self.n_step), np.float32), integers, stacks) if details else ()
-        return dict(zip(Batch.__annotations__, (*fields, *extra), strict=False))
+        return self._arrays.layout(whole_number("batch_size", batch_size), details)
 
     def update_priorities(self, keys: ArrayLike, errors: ArrayLike, *, member: int = 0) -> None:
         """Set the priorities of `keys` [B] to `errors` [B] to the power alpha.

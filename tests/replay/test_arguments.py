@@ -170,6 +170,16 @@ def test_out_is_filled_in_place_with_the_fields_that_it_has():
         assert np.array_equal(tensor, getattr(expected, name))
 
 
+@pytest.mark.parametrize("details", [False, True])
+def test_the_layout_describes_the_fields_that_a_sample_fills(details):
+    replay = after_one_step()
+    batch = replay.sample(4, details=details)
+    filled = {name: array for name, array in vars(batch).items() if array is not None}
+    layout = replay.layout(4, details)
+    assert layout == {name: (array.shape, array.dtype) for name, array in filled.items()}
+    assert (layout.keys() == vars(batch).keys()) == details
+
+
 def test_a_batch_is_never_overwritten_while_any_view_of_it_lives():
     replay = add_frames(Replay(64, seed=0), drifting_frames(70, 50), 64)
     views = [replay.sample(32).obs[3:, 1], torch.from_numpy(replay.sample(32).next_obs)[5]]

@@ -52,6 +52,11 @@ ReplaySettings read_settings(SnapshotReader& reader) {
   }
 }
 
+std::size_t elements_per_sample(SampleShape shape, const ReplaySettings& settings) {
+  if (shape == SampleShape::kStack) return settings.history * settings.frame_bytes;
+  return shape == SampleShape::kNSteps ? settings.n_step : 1;
+}
+
 EpisodeEnd episode_end(bool terminated, bool truncated) {
   if (terminated) return EpisodeEnd::kTerminated;
   return truncated ? EpisodeEnd::kTruncated : EpisodeEnd::kNone;
@@ -103,17 +108,12 @@ void Replay::check(const Steps& steps) const {
 void Replay::check(const BatchView& out) const {
   const std::size_t batch = out.key.size();
   require(batch > 0, "batch_size is 0; expected 1 or more");
-  require_size("out.obs", out.obs.size(), batch * settings_.history * settings_.frame_bytes);
-  require_size("out.next_obs", out.next_obs.size(), out.obs.size());
-  require_size("out.action", out.action.size(), batch);
-  require_size("out.reward", out.reward.size(), batch);
-  require_size("out.discount", out.discount.size(), batch);
-  require_size("out.weight", out.weight.size(), batch);
-  if (!out.rewards.empty()) {
-    require_size("out.rewards", out.rewards.size(), batch * settings_.n_step);
-  }
-  if (!out.horizon.empty()) require_size("out.horizon", out.horizon.size(), batch);
-  if (!out.successor.empty()) require_size("out.successor", out.successor.size(), out.obs.size());
+  for_each_batch_field([&](const auto& field) {
+    const std::size_t size = (out.*field.values).size();
+    const std::size_t expected = batch * elements_per_sample(field.shape, settings_);
+    require(size == expected || (field.optional && size == 0), "out.", field.name, " has size ",
+            size, "; expected ", expected);
+  });
 }
 
 void Replay::check_member(std::int64_t member) const {

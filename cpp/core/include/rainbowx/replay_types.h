@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <tuple>
 
 namespace rainbowx {
 
@@ -32,7 +33,7 @@ struct Steps {
   std::span<const std::int64_t> env_ids = {};  // May be empty if N is every environment.
 };
 
-// Where B samples are written. The last three are skipped if they are empty.
+// Where B samples are written. The last three fields are skipped if they are empty.
 struct BatchView {
   std::span<std::byte> obs;  // [B, history, frame_bytes]
   std::span<std::int64_t> action;
@@ -45,5 +46,36 @@ struct BatchView {
   std::span<std::int64_t> horizon = {};  // k.
   std::span<std::byte> successor = {};   // The stack one step after obs.
 };
+
+// What a field holds for each sample.
+enum class SampleShape { kScalar, kStack, kNSteps };
+
+template <typename Element>
+struct BatchField {
+  const char* name;
+  std::span<Element> BatchView::* values;  // Elements of std::byte stand for the frames' dtype.
+  SampleShape shape;
+  bool optional = false;
+};
+
+// The checks of a batch, its Python arrays and Replay.layout all come from this table. A new field
+// needs a member of BatchView, a row here, and the line of TransitionStore::gather that fills it.
+inline constexpr std::tuple kBatchFields{
+    BatchField{"obs", &BatchView::obs, SampleShape::kStack},
+    BatchField{"action", &BatchView::action, SampleShape::kScalar},
+    BatchField{"reward", &BatchView::reward, SampleShape::kScalar},
+    BatchField{"discount", &BatchView::discount, SampleShape::kScalar},
+    BatchField{"next_obs", &BatchView::next_obs, SampleShape::kStack},
+    BatchField{"weight", &BatchView::weight, SampleShape::kScalar},
+    BatchField{"key", &BatchView::key, SampleShape::kScalar},
+    BatchField{"rewards", &BatchView::rewards, SampleShape::kNSteps, /*optional=*/true},
+    BatchField{"horizon", &BatchView::horizon, SampleShape::kScalar, /*optional=*/true},
+    BatchField{"successor", &BatchView::successor, SampleShape::kStack, /*optional=*/true},
+};
+
+template <typename Visit>
+void for_each_batch_field(Visit visit) {
+  std::apply([&](const auto&... fields) { (visit(fields), ...); }, kBatchFields);
+}
 
 }  // namespace rainbowx
