@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "rainbowx/preprocess.h"
+#include "rainbowx/vector_path.h"
 
 namespace py = pybind11;
 
@@ -70,11 +71,10 @@ void to_grey(const py::array& pixels, int channels, py::array out) {
 class ScreenReader {
  public:
   // `screen` is working memory of the screen's shape, which one thread's readers may share.
-  ScreenReader(const py::object& ale, const py::buffer& screen, int height, int width,
-               bool vectorise)
+  ScreenReader(const py::object& ale, const py::buffer& screen, int height, int width)
       : screen_(screen.request(/*writable=*/true)),
         screen_view_(screen),
-        series_(size_of(screen_), {height, width}, vectorise),
+        series_(size_of(screen_), {height, width}),
         act_(ale.attr("act")),
         game_over_(ale.attr("game_over")),
         get_screen_(ale.attr("getScreen")),
@@ -173,8 +173,8 @@ void bind_frames(py::module_& module) {
       .def("pool", &pool, "palette"_a, "first"_a, "second"_a, "out"_a);
 
   py::class_<ScreenReader>(module, "ScreenReader")
-      .def(py::init<const py::object&, const py::buffer&, int, int, bool>(), "ale"_a, "screen"_a,
-           "height"_a, "width"_a, "vectorise"_a = true)
+      .def(py::init<const py::object&, const py::buffer&, int, int>(), "ale"_a, "screen"_a,
+           "height"_a, "width"_a)
       .def("capture", &ScreenReader::capture, "Take the screen as it is now.")
       .def("restart", &ScreenReader::restart, "Take the screen and forget the earlier ones.")
       .def("frame", &ScreenReader::frame, "out"_a = py::none(),

@@ -15,3 +15,9 @@ foreach(source IN LISTS test_sources)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 target_link_libraries(kernels_test PRIVATE rainbowx_kernels)
+
+# These run a second time, on the code for processors without AVX2.
+foreach(name IN ITEMS frame_codec_test preprocess_test)
+  add_test(NAME ${name}_portable COMMAND ${name})
+  set_tests_properties(${name}_portable PROPERTIES ENVIRONMENT RAINBOWX_VECTOR_PATH=portable)
+endforeach()

@@ -3,6 +3,7 @@
 #include "frame_codec.h"
 
 #include <algorithm>
+#include <cstring>
 #include <random>
 #include <vector>
 
@@ -20,9 +21,28 @@ Bytes changed(Bytes frame, std::size_t changes) {
   return frame;
 }
 
-Bytes round_trip(const Bytes& key, const Bytes& frame, bool vectorise) {
-  FrameCodec codec(key.size(), vectorise);
+// The words that differ, and one before each stretch of 128 whose last word would otherwise lie
+// more than 255 past the latest patch. Both vector paths must give exactly these.
+std::uint32_t expected_words(const Bytes& key, const Bytes& frame) {
+  const std::size_t words = key.size() / 8;
+  std::size_t count = 0, latest = 0;
+  for (std::size_t word = 0; word < words; ++word) {
+    if (word % 128 == 0 && std::min(word + 128, words) - 1 - latest > 255) {
+      ++count;
+      latest = word - 1;
+    }
+    if (std::memcmp(&key[8 * word], &frame[8 * word], 8) != 0) {
+      ++count;
+      latest = word;
+    }
+  }
+  return count;
+}
+
+void check_round_trip(const Bytes& key, const Bytes& frame) {
+  FrameCodec codec(key.size());
   const std::uint32_t words = codec.find_changes(frame.data(), key.data());
+  CHECK(words == expected_words(key, frame));
   Bytes delta(std::max<std::size_t>(codec.delta_bytes(words), 1));
   codec.write_delta(frame.data(), words, delta.data());
   CHECK(codec.is_valid_delta(delta.data(), words));
@@ -36,11 +56,6 @@ Bytes round_trip(const Bytes& key, const Bytes& frame, bool vectorise) {
   CHECK(codec.matches(encoded, frame.data()));
   CHECK(codec.matches(encoded, key.data()) == (key == frame));
   for (int i = 0; i < 4; ++i) CHECK(!codec.matches(encoded, changed(frame, 1).data()));
-  return delta;
-}
-
-void check_both_paths(const Bytes& key, const Bytes& frame) {
-  CHECK(round_trip(key, frame, true) == round_trip(key, frame, false));
 }
 
 }  // namespace
@@ -49,7 +64,7 @@ int main() {
   for (std::size_t size = 1; size < 40'000; size += size < 400 ? 1 : size / 9) {
     const Bytes key = changed(Bytes(size), size);
     for (std::size_t changes : std::vector<std::size_t>{0, 1, size / 2000, size / 50, size}) {
-      check_both_paths(key, changed(key, changes));
+      check_round_trip(key, changed(key, changes));
     }
   }
   // One changed word at each distance from the start, and one at the very end.
@@ -57,6 +72,6 @@ int main() {
   for (std::size_t at = 0; at < key.size(); at += 8) {
     Bytes frame = key;
     frame[at] = frame.back() = std::byte{1};
-    check_both_paths(key, frame);
+    check_round_trip(key, frame);
   }
 }

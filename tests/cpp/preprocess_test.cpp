@@ -1,4 +1,4 @@
-// Both paths against the definition, on buffers of exactly the right size, for the sanitizers.
+// Compares preprocessing with its definition. Buffers have their exact size, for the sanitizers.
 #include "rainbowx/preprocess.h"
 
 #include <algorithm>
@@ -55,19 +55,19 @@ Bytes naive_pool(const Bytes& greys, const Bytes& first, const Bytes& second, Im
   return out;
 }
 
-void check_pool(ImageSize from, ImageSize to, bool vectorise) {
+void check_pool(ImageSize from, ImageSize to) {
   Bytes indices(256), out(to.pixels());
   std::iota(indices.begin(), indices.end(), 0);
   const Bytes greys = noise(256), first = noise(from.pixels()), second = noise(from.pixels());
-  rainbowx::Palette palette(vectorise);
+  rainbowx::Palette palette;
   palette.learn(indices.data(), greys.data(), 256);
-  rainbowx::Resizer(from, to, vectorise).pool(palette, first.data(), second.data(), out.data());
+  rainbowx::Resizer(from, to).pool(palette, first.data(), second.data(), out.data());
   expect(out == naive_pool(greys, first, second, from, to), "pool", from, to);
 }
 
 // Short strokes in few colours, so that most rows stand still and new colours keep turning up.
-void check_series(ImageSize from, ImageSize to, bool vectorise) {
-  rainbowx::ScreenSeries series(from, to, vectorise);
+void check_series(ImageSize from, ImageSize to) {
+  rainbowx::ScreenSeries series(from, to);
   const Bytes greys = noise(256);
   Bytes newer(from.pixels()), older, shown(from.pixels()), out(to.pixels());
   for (int frame = 0; frame < 40; ++frame) {
@@ -91,13 +91,13 @@ void check_series(ImageSize from, ImageSize to, bool vectorise) {
   }
 }
 
-void check_covers(bool vectorise) {
+void check_covers() {
   for (int missing = 0; missing < 256; ++missing) {
     Bytes others;
     for (int index = 0; index < 256; ++index) {
       if (index != missing) others.push_back(static_cast<std::uint8_t>(index));
     }
-    rainbowx::Palette palette(vectorise);
+    rainbowx::Palette palette;
     palette.learn(others.data(), others.data(), others.size());
     expect(palette.covers(others.data(), others.size()), "covers", {1, missing}, {});
     others[between(0, 254)] = static_cast<std::uint8_t>(missing);
@@ -108,19 +108,17 @@ void check_covers(bool vectorise) {
 }  // namespace
 
 int main() {
-  for (const bool vectorise : {true, false}) {
-    check_covers(vectorise);
-    for (const int height : {210, 214, 220, 230, 250}) {
-      check_pool({height, 160}, {84, 84}, vectorise);
-      check_series({height, 160}, {84, 84}, vectorise);
-    }
-    check_pool({2, 2048}, {1, 8}, vectorise);
-    check_pool({128, 64}, {1, 63}, vectorise);
-    check_pool({1, rainbowx::Resizer::kMaxSide}, {3, 1}, vectorise);
-    for (int round = 0; round < 300; ++round) {
-      const ImageSize from{between(1, 24), between(1, 100)}, to{between(1, 24), between(1, 100)};
-      check_pool(from, to, vectorise);
-      if (round % 10 == 0) check_series({from.height, 32 * between(1, 3)}, to, vectorise);
-    }
+  check_covers();
+  for (const int height : {210, 214, 220, 230, 250}) {
+    check_pool({height, 160}, {84, 84});
+    check_series({height, 160}, {84, 84});
+  }
+  check_pool({2, 2048}, {1, 8});
+  check_pool({128, 64}, {1, 63});
+  check_pool({1, rainbowx::Resizer::kMaxSide}, {3, 1});
+  for (int round = 0; round < 300; ++round) {
+    const ImageSize from{between(1, 24), between(1, 100)}, to{between(1, 24), between(1, 100)};
+    check_pool(from, to);
+    if (round % 10 == 0) check_series({from.height, 32 * between(1, 3)}, to);
   }
 }

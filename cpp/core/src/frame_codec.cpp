@@ -5,6 +5,8 @@
 #include <bit>
 #include <cstring>
 
+#include "rainbowx/vector_path.h"
+
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
@@ -123,15 +125,14 @@ constexpr auto kSetBits = [] {
 
 constexpr FrameCodec::Loops kAvx2{list_changes_avx2, count_changes_avx2, copy_avx2};
 
-const FrameCodec::Loops* best_loops() {
-  return __builtin_cpu_supports("avx2") ? &kAvx2 : &kPortable;
-}
-
-#else
-
-const FrameCodec::Loops* best_loops() { return &kPortable; }
-
 #endif
+
+const FrameCodec::Loops* chosen_loops() {
+#ifdef __x86_64__
+  if (use_avx2()) return &kAvx2;
+#endif
+  return &kPortable;
+}
 
 // Calls `visit(position, word)` for each of a delta's words, and returns where its tail is.
 template <typename Visit>
@@ -148,9 +149,9 @@ const std::byte* for_each_patch(const std::byte* delta, std::size_t words, Visit
 
 }  // namespace
 
-FrameCodec::FrameCodec(std::size_t frame_bytes, bool vectorise)
+FrameCodec::FrameCodec(std::size_t frame_bytes)
     : frame_bytes_(frame_bytes),
-      loops_(vectorise ? best_loops() : &kPortable),
+      loops_(chosen_loops()),
       positions_((frame_bytes / kWordBytes + kSpareWords) * sizeof(std::uint32_t)) {}
 
 std::size_t FrameCodec::delta_bytes(std::size_t words) const {

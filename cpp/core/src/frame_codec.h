@@ -25,7 +25,7 @@ class FrameCodec {
  public:
   using Bytes = std::span<const std::byte>;
 
-  explicit FrameCodec(std::size_t frame_bytes, bool vectorise = true);
+  explicit FrameCodec(std::size_t frame_bytes);
 
   std::size_t frame_bytes() const { return frame_bytes_; }
   std::size_t delta_bytes(std::size_t words) const;

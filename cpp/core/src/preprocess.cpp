@@ -4,11 +4,11 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
-#include <stdexcept>
-#include <string>
 #include <utility>
 
 #include "preprocess_avx2.h"
+#include "rainbowx/vector_path.h"
+#include "require.h"
 
 namespace rainbowx {
 namespace {
@@ -16,11 +16,8 @@ namespace {
 namespace avx2 = preprocess_avx2;
 
 int checked_side(int side) {
-  if (side < 1 || side > Resizer::kMaxSide) {
-    throw std::invalid_argument("an image's sides must be from 1 to " +
-                                std::to_string(Resizer::kMaxSide) + ", not " +
-                                std::to_string(side));
-  }
+  require(side >= 1 && side <= Resizer::kMaxSide, "an image's sides must be from 1 to ",
+          Resizer::kMaxSide, ", not ", side);
   return side;
 }
 
@@ -33,10 +30,9 @@ T* scratch(std::size_t count) {
 }
 
 // A bit for each of up to 64 blocks, set where two images differ.
-std::uint64_t differing_blocks(const std::uint8_t* a, const std::uint8_t* b, int count,
-                               [[maybe_unused]] bool vectorise) {
-#ifdef RAINBOWX_PREPROCESS_AVX2
-  if (vectorise) return avx2::differing_blocks(a, b, count);
+std::uint64_t differing_blocks(const std::uint8_t* a, const std::uint8_t* b, int count) {
+#ifdef __x86_64__
+  if (use_avx2()) return avx2::differing_blocks(a, b, count);
 #endif
   constexpr int kPixels = ScreenSeries::kBlockPixels;
   std::uint64_t differing = 0;
@@ -55,9 +51,7 @@ std::uint8_t* bytes(void* blocks) { return static_cast<std::uint8_t*>(blocks); }
 
 }  // namespace
 
-const char* vector_path() { return avx2::available() ? "avx2" : "portable"; }
-
-Palette::Palette(bool vectorise) : vectorise_(vectorise && avx2::available()) {}
+Palette::Palette(bool vectorise) : vectorise_(vectorise && use_avx2()) {}
 
 void Palette::learn(const std::uint8_t* indices, const std::uint8_t* greys, std::size_t count) {
   for (std::size_t i = 0; i < count; ++i) {
@@ -73,7 +67,7 @@ void Palette::learn(const std::uint8_t* indices, const std::uint8_t* greys, std:
 }
 
 bool Palette::covers(const std::uint8_t* indices, std::size_t count) const {
-#ifdef RAINBOWX_PREPROCESS_AVX2
+#ifdef __x86_64__
   if (vectorise_ && count >= 32) return avx2::covers(known_bits_.data(), indices, count);
 #endif
   bool known = true;
@@ -83,7 +77,7 @@ bool Palette::covers(const std::uint8_t* indices, std::size_t count) const {
 
 void Palette::brightest(const std::uint8_t* first, const std::uint8_t* second, std::size_t count,
                         std::uint8_t* out) const {
-#ifdef RAINBOWX_PREPROCESS_AVX2
+#ifdef __x86_64__
   if (vectorise_ && count >= 32) {
     return avx2::brightest(grey_steps_.data(), first, second, count, out);
   }
@@ -115,7 +109,7 @@ Resizer::Resizer(ImageSize source, ImageSize target, bool vectorise)
       target_(target),
       rows_(source.height, target.height),
       columns_(source.width, target.width) {
-  if (vectorise && avx2::available() && rows_.total <= avx2::kMaxRowTotal &&
+  if (vectorise && use_avx2() && rows_.total <= avx2::kMaxRowTotal &&
       rows_.total * columns_.total <= avx2::kMaxTotal && source.width >= avx2::kMinWidth &&
       source.width <= avx2::kMaxWidth && target.width >= 8) {
     plan_vector_columns();
@@ -143,7 +137,7 @@ void Resizer::resize_row(const std::uint8_t* rows, const std::uint16_t* row_weig
                          std::uint8_t* out) const {
   const std::uint32_t total = rows_.total * columns_.total;
   const int width = source_.width, taps = columns_.taps;
-#ifdef RAINBOWX_PREPROCESS_AVX2
+#ifdef __x86_64__
   if (!vector_columns_.empty()) {
     const int pairs = (taps + 1) / 2;
     // Atari's sizes get loops of known length, which the compiler unrolls.
@@ -191,19 +185,16 @@ void Resizer::pool(const Palette& palette, const std::uint8_t* first, const std:
   resize(grey, out);
 }
 
-ScreenSeries::ScreenSeries(ImageSize screen, ImageSize frame, bool vectorise)
-    : vectorise_(vectorise && avx2::available()),
-      resizer_(screen, frame, vectorise),
-      palette_(vectorise),
+ScreenSeries::ScreenSeries(ImageSize screen, ImageSize frame)
+    : resizer_(screen, frame),
       newer_(screen.pixels() / kBlockPixels),
       older_(newer_.size()),
       grey_(newer_.size()),
       frame_(frame.pixels()),
       moved_((newer_.size() + 63) / 64),
       stale_(moved_.size()) {
-  if (screen.width % kBlockPixels != 0) {
-    throw std::invalid_argument("a screen's width must be a multiple of 32");
-  }
+  require(screen.width % kBlockPixels == 0, "a screen's width must be a multiple of ",
+          kBlockPixels);
 }
 
 bool ScreenSeries::push(const std::uint8_t* screen) {
@@ -212,8 +203,7 @@ bool ScreenSeries::push(const std::uint8_t* screen) {
   Block *const gathered = scratch<Block>(newer_.size()), *next = gathered;
   for (std::size_t word = 0, first = 0; word < moved_.size(); ++word, first += 64) {
     const int count = static_cast<int>(std::min<std::size_t>(64, newer_.size() - first));
-    moved_[word] =
-        differing_blocks(screen + first * kBlockPixels, bytes(newer + first), count, vectorise_);
+    moved_[word] = differing_blocks(screen + first * kBlockPixels, bytes(newer + first), count);
   }
   for (std::size_t word = 0; word < moved_.size(); ++word) {
     for_each_bit(moved_[word], word, [&](std::size_t block) {

@@ -1,4 +1,4 @@
-// The AVX2 kernels of preprocess.cpp. Call them only if available().
+// The AVX2 kernels of preprocess.cpp. Call them only if use_avx2().
 #pragma once
 
 #include <algorithm>
@@ -7,9 +7,8 @@
 
 #include "rainbowx/preprocess.h"
 
-#if defined(__x86_64__) && defined(__GNUC__)
+#ifdef __x86_64__
 #include <immintrin.h>
-#define RAINBOWX_PREPROCESS_AVX2 1
 #endif
 
 namespace rainbowx::preprocess_avx2 {
@@ -20,9 +19,7 @@ inline constexpr std::uint32_t kMaxTotal = 8192;
 inline constexpr int kMinWidth = 16;
 inline constexpr int kMaxWidth = 2048;
 
-#ifdef RAINBOWX_PREPROCESS_AVX2
-
-inline bool available() { return __builtin_cpu_supports("avx2"); }
+#ifdef __x86_64__
 
 #define RAINBOWX_TARGET __attribute__((target("avx2")))
 
@@ -161,10 +158,6 @@ RAINBOWX_TARGET void resize_row(const std::uint8_t* rows, const std::uint16_t* r
 }
 
 #undef RAINBOWX_TARGET
-
-#else
-
-inline bool available() { return false; }
 
 #endif
 

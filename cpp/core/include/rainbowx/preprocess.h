@@ -12,9 +12,6 @@
 
 namespace rainbowx {
 
-// "avx2" or "portable": the widest path that this CPU can take.
-const char* vector_path();
-
 struct ImageSize {
   int height;
   int width;
@@ -103,7 +100,7 @@ class ScreenSeries {
 
   // It starts as if two screens of index 0 had been pushed. Throws std::invalid_argument unless
   // the screen's width is a multiple of kBlockPixels, as Atari's 160 is.
-  ScreenSeries(ImageSize screen, ImageSize frame, bool vectorise = true);
+  ScreenSeries(ImageSize screen, ImageSize frame);
 
   ImageSize screen_size() const { return resizer_.source(); }
   ImageSize frame_size() const { return resizer_.target(); }
@@ -124,7 +121,6 @@ class ScreenSeries {
     std::uint8_t pixels[kBlockPixels];
   };
 
-  bool vectorise_;
   bool learned_ = false;  // Whether every colour of newer_ is known.
   Resizer resizer_;
   Palette palette_;
