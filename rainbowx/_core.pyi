@@ -2,6 +2,8 @@ from os import PathLike
 
 import numpy as np
 
+MAX_MEMBERS: int
+
 def vector_path() -> str: ...
 def rgb_to_grey(pixels: np.ndarray, channels: int, out: np.ndarray) -> None: ...
 

@@ -40,6 +40,7 @@ void bind_replay(py::module_& module) {
       "A file is damaged, of another version, or no saved replay at all.";
   py::register_local_exception_translator(translate_file_errors);
 
+  module.attr("MAX_MEMBERS") = kMaxMembers;
   py::class_<ReplaySettings>(module, "ReplaySettings")
       .def(py::init())
       .def_readwrite("capacity", &ReplaySettings::capacity)

@@ -113,7 +113,7 @@ def test_vectors_of_any_dtype_with_or_without_their_axes(dtype, shape):
         ("gamma", [-0.1, 1.1, np.nan, "high"]),
         ("alpha", [-1, np.inf]),
         ("seed", [-1, 0.5]),
-        ("members", [0, 10**6]),
+        ("members", [0, 257]),
         ("member_probability", [0, 1.5]),
         ("threads", [0]),
     ],

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from rainbowx import Replay
 from tests.replay.stamps import count_on, stamped
 
 
@@ -91,6 +92,13 @@ def test_members_have_their_own_priorities_and_maxima():
     assert 1 in replay.sample(8).key and 1 not in replay.sample(8, member=1).key
     with pytest.raises(ValueError, match="member is 2"):
         replay.sample(1, member=2)
+
+
+def test_the_largest_ensemble_is_saved_and_loaded(tmp_path):
+    replay = with_errors([4, 9], members=256)
+    replay.update_priorities([1], [25], member=255)
+    replay.save(tmp_path / "replay")
+    assert Replay.load(tmp_path / "replay").priorities(member=255).tolist() == [1, 5]
 
 
 @pytest.mark.parametrize("chance", [0.4, 1e-12])

@@ -22,7 +22,7 @@ const ReplaySettings& checked(const ReplaySettings& settings) {
   require_range("n_step", settings.n_step, 1, 10'000);
   require_range("gamma", settings.gamma, 0, 1);
   require_range("alpha", settings.alpha, 0, 10);
-  require_range("members", settings.members, 1, 128);
+  require_range("members", settings.members, 1, kMaxMembers);
   require(settings.member_probability > 0 && settings.member_probability <= 1,
           "member_probability is ", settings.member_probability, "; expected above 0, up to 1");
   require_range("the label's length", settings.label.size(), 0, kMaxLabelBytes);

@@ -8,6 +8,8 @@
 
 namespace rainbowx {
 
+inline constexpr std::int64_t kMaxMembers = 256;
+
 struct ReplaySettings {
   std::int64_t capacity = 0;  // Transitions, over all environments together.
   std::int64_t frame_bytes = 84 * 84;
