@@ -67,7 +67,7 @@ void to_grey(const py::array& pixels, int channels, py::array out) {
 }
 
 // A ScreenSeries fed by an ale_py.ALEInterface, through its Python methods. The loop over a step's
-// frames is here because the interpreter is slow once the emulator has emptied its caches.
+// frames is here because Python is slow once the emulator has evicted it from the caches.
 class ScreenReader {
  public:
   // `screen` is working memory of the screen's shape, which one thread's readers may share.
@@ -116,7 +116,7 @@ class ScreenReader {
       const py::int_ press(static_cast<std::uint8_t>(presses[played++]));
       reward += call(act_, press).cast<std::int32_t>();
       over = game_over_().ptr() == Py_True;
-      // A screen before the last two is needed only if the game ends on the next.
+      // A screen before the last two is needed only if the episode ends on the next frame.
       if (over && set_aside) exact = push();
       set_aside = !over && played + 2 <= presses.size();
       if (set_aside) {
@@ -138,7 +138,7 @@ class ScreenReader {
     return {static_cast<int>(screen.shape[0]), static_cast<int>(screen.shape[1])};
   }
 
-  // pybind11's own call would build a tuple.
+  // Calling through pybind11 would build a tuple of arguments.
   static py::object call(const py::object& function, const py::handle argument) {
     PyObject* result = PyObject_CallOneArg(function.ptr(), argument.ptr());
     if (result == nullptr) throw py::error_already_set();
@@ -180,8 +180,8 @@ void bind_frames(py::module_& module) {
       .def("frame", &ScreenReader::frame, "out"_a = py::none(),
            "The brighter of the last two screens taken, as uint8 [height, width].")
       .def("_play", &ScreenReader::play, "presses"_a, "out"_a = py::none(),
-           "Play one ALE action a frame until the game is over, and take the last two screens. "
-           "Returns the reward, the frames played, whether it is over, and whether the colours "
+           "Play one ALE action a frame until the episode ends, and take the last two screens. "
+           "Returns the reward, the frames played, whether it has ended, and whether the colours "
            "of both screens are known.");
 }
 

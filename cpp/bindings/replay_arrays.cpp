@@ -1,5 +1,5 @@
-// The replay's per-step calls. Their arrays are checked here and not in Python, because each call
-// sweeps the caches, after which the interpreter would cost as much as the work.
+// The replay's per-step calls. Their arrays are checked here and not in Python: each call evicts
+// the interpreter from the caches, so checks in Python would cost as much as the work itself.
 
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
@@ -20,7 +20,7 @@ namespace {
 using Shape = std::vector<py::ssize_t>;
 using ShapeView = std::span<const py::ssize_t>;
 
-// A larger batch is a mistake, and filling it would be the end of the process.
+// A larger batch is a mistake, and filling it would exhaust the memory.
 constexpr double kMaxBatchBytes = 0x1p36;
 
 ShapeView shape_of(const py::array& array) {
@@ -59,9 +59,10 @@ bool has_axes(ShapeView shape, std::initializer_list<py::ssize_t> lengths) {
   return shape.empty();
 }
 
-[[noreturn]] void wrong_shape(const char* name, const py::array& array, const std::string& hope) {
+[[noreturn]] void wrong_shape(const char* name, const py::array& array,
+                              const std::string& expected) {
   throw py::value_error(std::string(name) + " has shape " + to_text(shape_of(array)) +
-                        "; expected " + hope);
+                        "; expected " + expected);
 }
 
 py::array column(const char* name, py::handle value, py::ssize_t count) {
@@ -111,7 +112,7 @@ class ReplayArrays {
     return true;
   }
 
-  // Returns false likewise.
+  // Returns false, having done nothing, if an argument must be converted first.
   bool update_priorities(py::handle keys, py::handle errors, std::int64_t member) {
     if (!(is_ready(keys, int64_) && is_floats(errors))) return false;
     const py::array key_array = as_array(keys), error_array = as_array(errors);

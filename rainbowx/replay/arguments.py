@@ -29,7 +29,7 @@ def floats(name: str, value: Any) -> NDArray[np.float64]:
 
 
 def integers(name: str, value: Any, kinds: str = "iuf") -> NDArray[np.int64]:
-    """Booleans are refused unless `kinds` has "b", since a mask is no list of positions."""
+    """Booleans are refused unless `kinds` has "b", so that a mask is not taken for indices."""
     return _exactly(name, numeric(name, value, kinds), INT64, "whole numbers")
 
 
@@ -38,7 +38,7 @@ def flags(name: str, value: Any) -> NDArray[np.bool_]:
 
 
 def frames(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """An array of `dtype`, if no value can change on the way."""
+    """An array of `dtype`, if the conversion cannot change a value."""
     array = numeric(name, value, "biufc")
     if array.dtype == dtype or np.can_cast(array.dtype, dtype):
         return _packed(array, dtype)
@@ -48,7 +48,7 @@ def frames(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise ValueError(
             f"{name} has dtype {array.dtype}; expected {dtype}, or one that fits in it"
         )
-    # Python's own numbers have no width, so they are judged by their values.
+    # Python's numbers have no dtype, so they are judged by their values.
     if dtype.kind in "fc":
         return _packed(array, dtype)
     return _exactly(name, array, dtype, f"values that fit {dtype}")

@@ -23,12 +23,18 @@ class Replay:
     call any method. A call that raises ValueError has changed nothing.
 
     Args:
-        frame_shape, dtype: One frame: an image or a vector, of any numeric dtype.
-        history: Frames in an observation.
-        n_step, gamma: The length and the discount of the returns.
-        alpha: A priority is error^alpha, so 0 samples uniformly.
-        members: Independent sets of priorities over the same transitions, for an ensemble.
-        member_probability: The chance that a member may draw a given transition. One always may.
+        capacity: The most transitions held, over all environments together.
+        frame_shape: The shape of one frame, which may be an image or a vector.
+        dtype: The dtype of a frame. Any numeric dtype works.
+        envs: The number of environments that add transitions.
+        history: The number of frames in an observation.
+        n_step: The most rewards in a return.
+        gamma: The discount of the returns.
+        alpha: A priority is error^alpha (Schaul et al., 2016), so 0 samples uniformly.
+        seed: The seed of the draws and of the members' masks, or None for a random one.
+        members: The number of independent sets of priorities, one for each member of an ensemble.
+        member_probability: The chance that a member may draw a given transition. At least one
+            member always may.
         threads: The most threads that decode a large batch. Results never depend on it.
     """
 
@@ -90,7 +96,7 @@ class Replay:
 
     @property
     def threads(self) -> int:
-        """The most threads that decode a large batch: the one setting that can be changed."""
+        """The most threads that decode a large batch. No other setting can be changed."""
         return self._threads
 
     @threads.setter
@@ -107,13 +113,20 @@ class Replay:
         truncated: ArrayLike,
         env_ids: ArrayLike | None = None,
     ) -> None:
-        """Add one step of N environments: all of them, or those in `env_ids` [N].
+        """Add one step of N environments.
 
-        `obs` is [N, history, *frame_shape]. `next_obs` is what the step really led to, the final
-        observation included: a stack like `obs`, or only its new frame, [N, *frame_shape]. The
-        others are [N]. The N axis and the history axis may be left out where their length is 1.
+        The N axis and the history axis may be left out where their length is 1.
 
-        An `obs` that is not the environment's last `next_obs` ends that episode as truncated.
+        Args:
+            obs: [N, history, *frame_shape]. If it is not the environment's last `next_obs`, the
+                earlier episode ends as truncated.
+            action: [N] whole numbers.
+            reward: [N] finite numbers, which are stored as float32.
+            next_obs: What the step really led to, even if that is an episode's final observation.
+                It is a stack like `obs`, or only the new frame, [N, *frame_shape].
+            terminated: [N] flags. A termination ends the return with a discount of 0.
+            truncated: [N] flags. A truncation ends the return, which then bootstraps.
+            env_ids: [N] distinct environments that took the step, or None for all in order.
         """
         if self._arrays.add(obs, action, reward, next_obs, terminated, truncated, env_ids):
             return
@@ -136,11 +149,18 @@ class Replay:
         member: int = 0,
         details: bool = False,
     ) -> Batch[np.ndarray]:
-        """Draw `batch_size` transitions, one from each equal share of the total priority.
+        """Draw a batch: one transition from each of `batch_size` equal parts of the total priority.
 
-        The arrays are new unless `out` is given, which is then filled and returned. `details` asks
-        for `rewards`, `horizon` and `successor`; `out` gets those that it has arrays for. Raises
-        ValueError while `sampleable(member)` is 0.
+        Args:
+            batch_size: The number of transitions.
+            beta: The exponent of the importance weights, from 0 to 1.
+            out: A batch of contiguous arrays to fill and return, or None for new arrays. Its
+                `rewards`, `horizon` and `successor` are filled if they are not None.
+            member: The ensemble member whose priorities are used.
+            details: Whether to fill `rewards`, `horizon` and `successor` too.
+
+        Raises:
+            ValueError: If `sampleable(member)` is 0.
         """
         if type(batch_size) is not int:
             batch_size = whole_number("batch_size", batch_size)
@@ -148,22 +168,33 @@ class Replay:
         return Batch(**arrays) if out is None else out
 
     def layout(self, batch_size: int, details: bool = False) -> Layout:
-        """The shape and dtype of each field that `sample` fills."""
+        """The shape and dtype of each field that `sample` fills, by name.
+
+        Args:
+            batch_size: The number of transitions.
+            details: Whether to include `rewards`, `horizon` and `successor`.
+        """
         return self._arrays.layout(whole_number("batch_size", batch_size), details)
 
     def update_priorities(self, keys: ArrayLike, errors: ArrayLike, *, member: int = 0) -> None:
-        """Set the priorities of `keys` [B] to `errors` [B] to the power alpha.
+        """Set the priority of each key to its error to the power alpha.
 
-        Errors must be finite and not negative, and count as at least 1e-8. Keys that have been
-        overwritten since they were drawn are skipped.
+        Args:
+            keys: [B] keys from a batch. Those overwritten since they were drawn are skipped.
+            errors: [B] finite numbers that are not negative. Each counts as at least 1e-8.
+            member: The ensemble member whose priorities are set.
         """
         if not self._arrays.update_priorities(keys, errors, member):
             self._arrays.update_priorities(integers("keys", keys), floats("errors", errors), member)
 
     def priorities(self, keys: ArrayLike | None = None, *, member: int = 0) -> NDArray[np.float64]:
-        """The priorities [B] of `keys` [B], or of all of `self.keys`, with alpha applied.
+        """The priorities [B] of transitions, with alpha applied.
 
-        A transition that cannot be drawn yet, or any longer, or by this member, has priority 0.
+        A transition has priority 0 whenever this member cannot draw it.
+
+        Args:
+            keys: [B] keys, or None for all of `self.keys`.
+            member: The ensemble member whose priorities are read.
         """
         if keys is None:
             held = self.keys
@@ -171,7 +202,11 @@ class Replay:
         return self._core.priorities(integers("keys", keys), member)[()]
 
     def sampleable(self, member: int = 0) -> int:
-        """How many transitions can be drawn now: those with n_step known steps or a known end."""
+        """How many transitions can be drawn now: those with n_step known steps or a known end.
+
+        Args:
+            member: The ensemble member whose transitions are counted.
+        """
         return self._core.sampleable(member)
 
     def __len__(self) -> int:
@@ -189,14 +224,24 @@ class Replay:
         return self._core.nbytes()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything to one file. What was at `path` stays until the new file is on disk."""
+        """Write everything to one file.
+
+        Args:
+            path: The file to write. An existing one stays until the new one is on disk.
+        """
         self._core.save(path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], threads: int = 1) -> "Replay":
         """A replay that continues exactly as the saved one would have.
 
-        Raises SnapshotError, a ValueError, if the file is damaged, and OSError if it is unreadable.
+        Args:
+            path: A file that `save` wrote.
+            threads: The most threads that decode a large batch.
+
+        Raises:
+            SnapshotError: If the file is damaged. It is a kind of ValueError.
+            OSError: If the file cannot be read.
         """
         replay, core = cls.__new__(cls), _core.Replay.load(path)
         try:
@@ -208,9 +253,9 @@ class Replay:
 
     def copy(self) -> "Replay":
         """An independent replay that continues exactly as this one would."""
-        twin = type(self).__new__(type(self))
-        twin._adopt(self._core.copy(), self.threads)
-        return twin
+        duplicate = type(self).__new__(type(self))
+        duplicate._adopt(self._core.copy(), self.threads)
+        return duplicate
 
     def __deepcopy__(self, memo: object = None) -> "Replay":
         return self.copy()

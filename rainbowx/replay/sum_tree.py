@@ -1,4 +1,4 @@
-"""Non-negative values with search by cumulative sum: the heart of prioritized sampling."""
+"""Non-negative values with search by cumulative sum, for prioritized sampling."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +13,9 @@ class SumTree:
 
     Every method takes a batch of any shape, or a scalar. Sums are recomputed from the leaves below
     them, so they never drift. A call that raises has changed nothing.
+
+    Args:
+        capacity: The number of leaves.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -25,14 +28,15 @@ class SumTree:
         return f"SumTree(capacity={self.capacity}, total={self.total})"
 
     def __deepcopy__(self, memo: object = None) -> "SumTree":
-        twin, everything = SumTree(self.capacity), np.arange(self.capacity)
-        twin.set(everything, self.get(everything))
-        return twin
+        duplicate, everything = SumTree(self.capacity), np.arange(self.capacity)
+        duplicate.set(everything, self.get(everything))
+        return duplicate
 
     __copy__ = __deepcopy__
 
     @property
     def capacity(self) -> int:
+        """The number of leaves."""
         return self._tree.capacity
 
     @property
@@ -41,7 +45,12 @@ class SumTree:
         return self._tree.total
 
     def set(self, indices: ArrayLike, values: ArrayLike) -> None:
-        """Set the leaves `indices` [B] to `values` [B] or one value. The last of a repeat wins."""
+        """Set some leaves.
+
+        Args:
+            indices: [B] leaves. Where one is repeated, its last value wins.
+            values: [B] finite numbers that are not negative, or one number for all the leaves.
+        """
         indices, values = integers("indices", indices), floats("values", values)
         if values.shape != indices.shape:
             if values.ndim:
@@ -50,12 +59,19 @@ class SumTree:
         self._tree.set(indices, values)
 
     def get(self, indices: ArrayLike) -> NDArray[np.float64]:
-        """The values [B] of the leaves `indices` [B]."""
+        """The values [B] of some leaves.
+
+        Args:
+            indices: [B] leaves.
+        """
         return self._tree.get(integers("indices", indices))[()]
 
     def find(self, masses: ArrayLike) -> NDArray[np.int64]:
-        """For each of `masses` [B], the first leaf [B] whose cumulative sum exceeds it.
+        """For each mass, the first leaf whose cumulative sum exceeds it.
 
         A leaf of value zero is never returned: masses from `total` up give the last positive one.
+
+        Args:
+            masses: [B] finite numbers that are not negative.
         """
         return self._tree.find(floats("masses", masses))[()]

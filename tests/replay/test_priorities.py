@@ -83,7 +83,7 @@ def test_the_seed_fixes_the_draws():
     assert keys[0] == keys[1] != keys[2]
 
 
-def test_members_have_their_own_priorities_and_maxima():
+def test_members_have_separate_priorities_and_maxima():
     replay = with_errors([4, 9], members=2)
     replay.update_priorities([0], [1e12], member=1)
     count_on(replay, 2, 3)
@@ -111,6 +111,6 @@ def test_the_bootstrap_mask_is_independent_but_never_empty(chance):
     assert masks[2, replay.sample(500, member=2).key - 8000].all()
     sizes = np.bitwise_count(np.arange(1, 8))
     law = chance**sizes * (1 - chance) ** (3 - sizes)
-    shares = np.bincount([1, 2, 4] @ masks, minlength=8) / 4000
-    assert shares[0] == 0
-    np.testing.assert_allclose(shares[1:], law / law.sum(), atol=0.025)
+    fractions = np.bincount([1, 2, 4] @ masks, minlength=8) / 4000
+    assert fractions[0] == 0
+    np.testing.assert_allclose(fractions[1:], law / law.sum(), atol=0.025)

@@ -9,8 +9,8 @@ namespace {
 constexpr std::size_t kPageBytes = 256 << 10;
 constexpr std::size_t kMaxSlabBytes = 64 << 20;
 
-// A whole number of frames, so that incompressible ones waste nothing. Small frames get small
-// pages, as each environment keeps one partly filled.
+// A page holds a whole number of frames, so that incompressible frames waste nothing. Small frames
+// get small pages, because each environment keeps one page partly filled.
 std::size_t page_bytes_for(std::size_t frame_bytes) {
   return frame_bytes * std::clamp<std::size_t>(kPageBytes / frame_bytes, 4, 64);
 }

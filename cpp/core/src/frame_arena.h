@@ -8,7 +8,7 @@
 namespace rainbowx {
 
 // The memory that one replay's frame streams share. Pages are all of one size, so any free page
-// serves any need, and nothing fragments however long the ring turns.
+// serves any need, and memory never fragments.
 class FrameArena {
  public:
   explicit FrameArena(std::size_t frame_bytes);

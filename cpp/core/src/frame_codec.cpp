@@ -158,20 +158,20 @@ std::size_t FrameCodec::delta_bytes(std::size_t words) const {
   return words * (kWordBytes + 1) + frame_bytes_ % kWordBytes;
 }
 
-Bytes FrameCodec::own_bytes(const EncodedFrame& frame) const {
+Bytes FrameCodec::stored_bytes(const EncodedFrame& frame) const {
   return frame.delta ? Bytes(frame.delta, delta_bytes(frame.words))
-                     : Bytes(frame.key, frame_bytes_);
+                     : Bytes(frame.keyframe, frame_bytes_);
 }
 
-std::uint32_t FrameCodec::find_changes(const std::byte* frame, const std::byte* key) {
+std::uint32_t FrameCodec::find_changes(const std::byte* frame, const std::byte* keyframe) {
   const std::uint32_t words = frame_bytes_ / kWordBytes;
   std::uint32_t* const positions = positions_.data<std::uint32_t>();
   std::uint32_t* end = positions;
   for (std::uint32_t start = 0; start < words; start += kStretchWords) {
     const std::uint32_t stop = std::min(start + kStretchWords, words);
-    // An unchanged word goes in wherever a gap might otherwise not fit its byte.
+    // A gap must fit in one byte, so a long one is split by storing an unchanged word.
     if (stop - 1 - (end == positions ? 0 : end[-1]) > kMaxGap) *end++ = start - 1;
-    end = loops_->list_changes(frame, key, start, stop, end);
+    end = loops_->list_changes(frame, keyframe, start, stop, end);
   }
   return end - positions;
 }
@@ -203,7 +203,7 @@ bool FrameCodec::is_valid_delta(const std::byte* delta, std::uint32_t words) con
 
 void FrameCodec::decode(const EncodedFrame& frame, std::byte* out, Bytes soon,
                         Bytes also_soon) const {
-  loops_->copy(out, {frame.key, frame_bytes_}, soon, also_soon);
+  loops_->copy(out, {frame.keyframe, frame_bytes_}, soon, also_soon);
   if (!frame.delta) return;
   const std::byte* tail_source =
       for_each_patch(frame.delta, frame.words, [out](std::size_t position, std::uint64_t word) {
@@ -214,19 +214,19 @@ void FrameCodec::decode(const EncodedFrame& frame, std::byte* out, Bytes soon,
   }
 }
 
-// The frame matches if it has every patch, and differs from the key in no more words than they do.
+// The frame matches if it contains every patch and differs from the keyframe nowhere else.
 bool FrameCodec::matches(const EncodedFrame& encoded, const std::byte* frame) const {
-  const std::byte* key = encoded.key;
-  if (!encoded.delta) return std::memcmp(key, frame, frame_bytes_) == 0;
+  const std::byte* keyframe = encoded.keyframe;
+  if (!encoded.delta) return std::memcmp(keyframe, frame, frame_bytes_) == 0;
   for (std::size_t at = 0; at < delta_bytes(encoded.words); at += kCacheLine) {
     __builtin_prefetch(encoded.delta + at);
   }
-  std::size_t unexplained = loops_->count_changes(frame, key, frame_bytes_ / kWordBytes);
+  std::size_t unexplained = loops_->count_changes(frame, keyframe, frame_bytes_ / kWordBytes);
   std::uint64_t wrong_bits = 0;
   const std::byte* tail_source =
       for_each_patch(encoded.delta, encoded.words, [&](std::size_t position, std::uint64_t word) {
         wrong_bits |= word ^ word_at(frame, position);
-        unexplained -= word != word_at(key, position);
+        unexplained -= word != word_at(keyframe, position);
       });
   const std::size_t tail = frame_bytes_ % kWordBytes;
   return !wrong_bits && !unexplained &&

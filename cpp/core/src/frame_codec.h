@@ -8,15 +8,16 @@
 
 namespace rainbowx {
 
-// A frame, held as its differences from an earlier one, the key, which is held whole. Decoding is
-// a copy of the key and a few patches, so it runs at nearly the speed of a copy.
+// A frame, stored as its differences from an earlier frame that is stored whole: the keyframe.
+// Decoding copies the keyframe and applies a few patches, so it is nearly as fast as a copy.
 //
-// A frame is cut into 8-byte words. The delta holds the `words` that differ from the key's, then
-// for each a byte with its distance in words from the one before (the first counts from the
-// frame's start), and then the frame's tail: the bytes that do not fill a word.
+// A frame is cut into 8-byte words, and its delta has three parts:
+//   1. The `words` words that differ from the keyframe's.
+//   2. A byte for each, with its distance in words from the one before, or from the frame's start.
+//   3. The frame's tail: the last bytes, which do not fill a word.
 struct EncodedFrame {
-  const std::byte* key;
-  const std::byte* delta;  // Null if the frame is the key.
+  const std::byte* keyframe;
+  const std::byte* delta;  // Null if the frame is the keyframe.
   std::uint32_t words;
 };
 
@@ -29,16 +30,16 @@ class FrameCodec {
 
   std::size_t frame_bytes() const { return frame_bytes_; }
   std::size_t delta_bytes(std::size_t words) const;
-  // The delta, or all of a key.
-  Bytes own_bytes(const EncodedFrame& frame) const;
+  // The frame's delta, or the whole frame if it is a keyframe.
+  Bytes stored_bytes(const EncodedFrame& frame) const;
 
-  // Returns how many words the delta needs. `write_delta` then writes that of the same frame.
-  std::uint32_t find_changes(const std::byte* frame, const std::byte* key);
+  // Returns how many words the delta needs. Call `write_delta` next, with the same frame.
+  std::uint32_t find_changes(const std::byte* frame, const std::byte* keyframe);
   void write_delta(const std::byte* frame, std::uint32_t words, std::byte* delta) const;
-  // Whether every patch of a delta from outside has a place of its own within the frame.
+  // Checks a delta read from a file: its patches must lie within the frame, in rising order.
   bool is_valid_delta(const std::byte* delta, std::uint32_t words) const;
 
-  // Fetches `soon` and `also_soon` into the cache on the way, while the stores hold it up.
+  // Also prefetches `soon` and `also_soon`, which costs little while the copy waits for its stores.
   void decode(const EncodedFrame& frame, std::byte* out, Bytes soon = {},
               Bytes also_soon = {}) const;
   // Whether `encoded` would decode to `frame`.

@@ -7,44 +7,44 @@
 namespace rainbowx {
 namespace {
 
-// Frames are dropped a run at a time, so a still picture must not make a run without end.
+// Frames are dropped a run at a time, so a still picture must not make an endless run.
 constexpr std::int64_t kMaxRunFrames = 1024;
-// Stands in a file for the word count of a frame that is a key.
-constexpr std::uint32_t kKeyMark = std::numeric_limits<std::uint32_t>::max();
+// In a file, a keyframe has this in place of a word count.
+constexpr std::uint32_t kKeyframeMark = std::numeric_limits<std::uint32_t>::max();
 
 }  // namespace
 
 void FrameStream::append(const std::byte* frame) {
   if (!frames_.empty()) {
-    const std::uint32_t words = codec_->find_changes(frame, frames_.back().key);
-    if (!is_time_for_key(codec_->delta_bytes(words))) {
+    const std::uint32_t words = codec_->find_changes(frame, frames_.back().keyframe);
+    if (!is_time_for_keyframe(codec_->delta_bytes(words))) {
       codec_->write_delta(frame, words, push_delta(words));
       return;
     }
   }
-  std::memcpy(push_key(), frame, codec_->frame_bytes());
+  std::memcpy(push_keyframe(), frame, codec_->frame_bytes());
 }
 
-// A run's mean cost is lowest if it ends when deltas begin to cost more than that mean. Waiting
-// for some excess to build up keeps a brief flash from ending it.
-bool FrameStream::is_time_for_key(std::size_t bytes) const {
+// A run has the fewest bytes per frame if it ends as soon as its deltas grow larger than its mean.
+// Some excess is allowed to build up first, so that a brief flash on the screen does not end it.
+bool FrameStream::is_time_for_keyframe(std::size_t bytes) const {
   const std::size_t frame_bytes = codec_->frame_bytes();
   return bytes >= frame_bytes - frame_bytes / 4 || run_.frames >= kMaxRunFrames ||
          run_.excess_bytes > static_cast<std::int64_t>(frame_bytes / 8);
 }
 
-std::byte* FrameStream::push_key() {
+std::byte* FrameStream::push_keyframe() {
   const std::int64_t bytes = codec_->frame_bytes();
-  std::byte* key = allocate(bytes);
-  frames_.push_back({key, nullptr, 0});
+  std::byte* keyframe = allocate(bytes);
+  frames_.push_back({keyframe, nullptr, 0});
   run_ = {.frames = 1, .bytes = bytes};
-  return key;
+  return keyframe;
 }
 
 std::byte* FrameStream::push_delta(std::uint32_t words) {
   const std::int64_t bytes = codec_->delta_bytes(words);
   std::byte* delta = allocate(bytes);
-  frames_.push_back({frames_.back().key, delta, words});
+  frames_.push_back({frames_.back().keyframe, delta, words});
   const std::int64_t excess_bytes = run_.excess_bytes + bytes - run_.bytes / run_.frames;
   run_ = {run_.frames + 1, run_.bytes + bytes, std::max<std::int64_t>(excess_bytes, 0)};
   return delta;
@@ -70,23 +70,23 @@ bool FrameStream::ends_with(const std::byte* frames, std::int64_t count) const {
 
 void FrameStream::drop_before(std::int64_t number) noexcept {
   if (number < first_run_end_) return;
-  const std::byte* key = at(number)->key;
+  const std::byte* keyframe = at(number)->keyframe;
   first_run_end_ = number;
-  for (auto frame = at(number); frame != frames_.end() && frame->key == key; ++frame) {
+  for (auto frame = at(number); frame != frames_.end() && frame->keyframe == keyframe; ++frame) {
     ++first_run_end_;
   }
-  for (; frames_.front().key != key; ++begin_) frames_.pop_front();
-  const auto holds_key = [&](const std::byte* page) {
-    return !std::less()(key, page) && std::less()(key, page + arena_->page_bytes());
+  for (; frames_.front().keyframe != keyframe; ++begin_) frames_.pop_front();
+  const auto holds_keyframe = [&](const std::byte* page) {
+    return !std::less()(keyframe, page) && std::less()(keyframe, page + arena_->page_bytes());
   };
-  for (; !holds_key(pages_.front()); pages_.pop_front()) arena_->return_page(pages_.front());
+  for (; !holds_keyframe(pages_.front()); pages_.pop_front()) arena_->return_page(pages_.front());
 }
 
 void FrameStream::save(SnapshotWriter& writer) const {
   writer.put(begin(), end());
   for (const EncodedFrame& frame : frames_) {
-    writer.put(frame.delta ? frame.words : kKeyMark);
-    writer.write(codec_->own_bytes(frame));
+    writer.put(frame.delta ? frame.words : kKeyframeMark);
+    writer.write(codec_->stored_bytes(frame));
   }
 }
 
@@ -95,8 +95,8 @@ void FrameStream::load(SnapshotReader& reader) {
   begin_ = reader.get_count();
   for (const std::int64_t last = reader.get_count(); end() < last;) {
     const auto words = reader.get<std::uint32_t>();
-    if (words == kKeyMark) {
-      reader.read({push_key(), frame_bytes});
+    if (words == kKeyframeMark) {
+      reader.read({push_keyframe(), frame_bytes});
       continue;
     }
     const std::size_t bytes = codec_->delta_bytes(words);
@@ -110,8 +110,9 @@ void FrameStream::load(SnapshotReader& reader) {
 void FrameStream::copy(const FrameStream& other) {
   begin_ = other.begin_;
   for (const EncodedFrame& frame : other.frames_) {
-    const auto bytes = codec_->own_bytes(frame);
-    std::memcpy(frame.delta ? push_delta(frame.words) : push_key(), bytes.data(), bytes.size());
+    const auto bytes = codec_->stored_bytes(frame);
+    std::memcpy(frame.delta ? push_delta(frame.words) : push_keyframe(), bytes.data(),
+                bytes.size());
   }
 }
 

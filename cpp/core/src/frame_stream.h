@@ -18,7 +18,7 @@ class FrameStream {
   void append(const std::byte* frame);
   // Whether the newest `count` frames are those at `frames`.
   bool ends_with(const std::byte* frames, std::int64_t count) const;
-  // Frees what only the frames before `number` need.
+  // Frees the memory that no frame from `number` on needs.
   void drop_before(std::int64_t number) noexcept;
 
   std::deque<EncodedFrame>::const_iterator at(std::int64_t number) const {
@@ -33,21 +33,21 @@ class FrameStream {
   void copy(const FrameStream& other);
 
  private:
-  bool is_time_for_key(std::size_t bytes) const;
-  // Enters a frame in the books, and returns the room for its bytes.
-  std::byte* push_key();
+  bool is_time_for_keyframe(std::size_t bytes) const;
+  // These two record a new frame, and return the memory for its bytes.
+  std::byte* push_keyframe();
   std::byte* push_delta(std::uint32_t words);
   std::byte* allocate(std::size_t bytes);
 
   FrameCodec* codec_;
   FrameArena* arena_;
-  std::deque<EncodedFrame> frames_;  // The first is always a key.
+  std::deque<EncodedFrame> frames_;  // The first is always a keyframe.
   std::deque<std::byte*> pages_;
   std::size_t page_used_bytes_ = 0;
   std::int64_t begin_ = 0;
-  std::int64_t first_run_end_ = 0;  // The frames before this are known to rest on the first key.
+  std::int64_t first_run_end_ = 0;  // The frames before this are known to use the first keyframe.
 
-  // The newest key and the frames that rest on it.
+  // A run is a keyframe and the frames that are encoded against it. This is the newest run.
   struct Run {
     std::int64_t frames = 0, bytes = 0;
     std::int64_t excess_bytes = 0;  // By how much the latest deltas have exceeded the run's mean.

@@ -15,19 +15,20 @@ namespace {
 
 // Below this, starting a thread costs more than it saves.
 constexpr std::size_t kBytesPerThread = 3 << 20;
-constexpr std::size_t kShareBytes = 1 << 19;
-// A batch above this cannot stay in the cache, so it is written past it.
+constexpr std::size_t kChunkBytes = 1 << 19;
+// A larger batch cannot stay in the cache, so it is written with stores that bypass the cache.
 constexpr std::size_t kCacheBytes = 16 << 20;
-// A frame is decoded on the stack before it is written that way, if its size is in this range.
+// Those stores need a frame to be decoded on the stack first, which pays only for these sizes.
 constexpr std::size_t kMinStagedBytes = 1 << 10, kMaxStagedBytes = 32 << 10;
-// The frames of a typical sample. They mostly share a key, so each fetches a part of the next.
+// A typical sample has this many frames, which mostly share one keyframe. While each is decoded, it
+// prefetches one part of the next sample's keyframe.
 constexpr std::size_t kLookAhead = 8;
 
 #ifdef __x86_64__
 
 constexpr bool kCanBypassCache = true;
 
-void write_past_cache(std::byte* out, const std::byte* source, std::size_t bytes) {
+void write_bypassing_cache(std::byte* out, const std::byte* source, std::size_t bytes) {
   std::size_t at = -reinterpret_cast<std::uintptr_t>(out) % sizeof(__m128i);
   std::memcpy(out, source, at);
   for (; at + sizeof(__m128i) <= bytes; at += sizeof(__m128i)) {
@@ -37,47 +38,50 @@ void write_past_cache(std::byte* out, const std::byte* source, std::size_t bytes
   std::memcpy(out + at, source + at, bytes - at);
 }
 
-void finish_writing_past_cache() { _mm_sfence(); }
+void finish_bypassing_cache() { _mm_sfence(); }
 
 #else
 
 constexpr bool kCanBypassCache = false;
 
-void write_past_cache(std::byte*, const std::byte*, std::size_t) {}
-void finish_writing_past_cache() {}
+void write_bypassing_cache(std::byte*, const std::byte*, std::size_t) {}
+void finish_bypassing_cache() {}
 
 #endif
 
-void decode_range(const FrameCodec& codec, std::span<const FrameOrder> orders, bool bypass_cache) {
+void decode_range(const FrameCodec& codec, std::span<const FrameRequest> requests,
+                  bool bypass_cache) {
   const std::size_t part_bytes = codec.frame_bytes() / kLookAhead;
   alignas(64) std::byte staged[kMaxStagedBytes];
-  for (const FrameOrder& order : orders.first(std::min(kLookAhead, orders.size()))) {
-    __builtin_prefetch(codec.own_bytes(order.frame).data());
+  for (const FrameRequest& request : requests.first(std::min(kLookAhead, requests.size()))) {
+    __builtin_prefetch(codec.stored_bytes(request.frame).data());
   }
-  for (std::size_t i = 0; i < orders.size(); ++i) {
-    const EncodedFrame& later = orders[std::min(i + kLookAhead, orders.size() - 1)].frame;
-    codec.decode(orders[i].frame, bypass_cache ? staged : orders[i].destination,
-                 codec.own_bytes(later), {later.key + i % kLookAhead * part_bytes, part_bytes});
-    if (bypass_cache) write_past_cache(orders[i].destination, staged, codec.frame_bytes());
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    const EncodedFrame& later = requests[std::min(i + kLookAhead, requests.size() - 1)].frame;
+    codec.decode(requests[i].frame, bypass_cache ? staged : requests[i].destination,
+                 codec.stored_bytes(later),
+                 {later.keyframe + i % kLookAhead * part_bytes, part_bytes});
+    if (bypass_cache) write_bypassing_cache(requests[i].destination, staged, codec.frame_bytes());
   }
-  if (bypass_cache) finish_writing_past_cache();
+  if (bypass_cache) finish_bypassing_cache();
 }
 
 }  // namespace
 
-void decode_all(const FrameCodec& codec, std::span<const FrameOrder> orders, std::int64_t threads) {
-  const std::size_t frame_bytes = codec.frame_bytes(), bytes = orders.size() * frame_bytes;
+void decode_all(const FrameCodec& codec, std::span<const FrameRequest> requests,
+                std::int64_t threads) {
+  const std::size_t frame_bytes = codec.frame_bytes(), bytes = requests.size() * frame_bytes;
   const bool bypass_cache = kCanBypassCache && bytes > kCacheBytes &&
                             frame_bytes >= kMinStagedBytes && frame_bytes <= kMaxStagedBytes;
   if (threads = std::min<std::int64_t>(threads, bytes / kBytesPerThread); threads <= 1) {
-    return decode_range(codec, orders, bypass_cache);
+    return decode_range(codec, requests, bypass_cache);
   }
-  // Shares are claimed one by one, so that a thread that starts late delays nobody.
-  const std::size_t share = kShareBytes / frame_bytes + 1;
+  // Threads claim one chunk at a time, so that a thread that starts late does not delay the others.
+  const std::size_t chunk = kChunkBytes / frame_bytes + 1;
   std::atomic<std::size_t> claimed = 0;
   const auto work = [&] {
-    for (std::size_t start; (start = claimed.fetch_add(share)) < orders.size();) {
-      decode_range(codec, orders.subspan(start, std::min(share, orders.size() - start)),
+    for (std::size_t start; (start = claimed.fetch_add(chunk)) < requests.size();) {
+      decode_range(codec, requests.subspan(start, std::min(chunk, requests.size() - start)),
                    bypass_cache);
     }
   };
@@ -85,7 +89,7 @@ void decode_all(const FrameCodec& codec, std::span<const FrameOrder> orders, std
   try {
     while (std::ssize(workers) < threads - 1) workers.emplace_back(work);
   } catch (const std::exception&) {
-    // The system has no more threads to give, and those that there are will do.
+    // The system refused another thread, so those already started do all the work.
   }
   work();
   for (std::thread& worker : workers) worker.join();

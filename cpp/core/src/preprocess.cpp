@@ -231,8 +231,8 @@ void ScreenSeries::repeat() {
 }
 
 void ScreenSeries::write_frame(std::uint8_t* out) {
-  // The blocks to redo are gathered with the moved ones first. Only those need two lookups, and in
-  // this order the lookup's test for it is predictable.
+  // The blocks that have moved are gathered before those that are merely stale. Only moved blocks
+  // need two palette lookups, so this order makes the branch between the cases predictable.
   const std::size_t size = newer_.size();
   const Block *const newer = newer_.data(), *const older = older_.data();
   Block *const first = scratch<Block>(2 * size), *const second = first + size;

@@ -44,7 +44,7 @@ RAINBOWX_TARGET inline bool covers(const std::uint8_t* known_bits, const std::ui
   __m256i missing = _mm256_setzero_si256();
   for (std::size_t i = 0; i < count; i += 32) {
     const __m256i index = load(indices + std::min(i, count - 32));
-    // A shuffle gives zero where the top bit is set, so each half answers for its own indices.
+    // A shuffle gives zero where the top bit is set, so each table sees only its half.
     const __m256i flipped = _mm256_xor_si256(index, _mm256_set1_epi8(-128));
     const __m256i known =
         _mm256_or_si256(_mm256_shuffle_epi8(low, index), _mm256_shuffle_epi8(high, flipped));
@@ -55,7 +55,7 @@ RAINBOWX_TARGET inline bool covers(const std::uint8_t* known_bits, const std::ui
 }
 
 // Looks up 32 positions below 128. steps[p] is table[p] ^ table[p - 16], so the XOR of the blocks
-// up to a position's own gives its entry; later blocks see a negative position and give zero.
+// up to the one that holds p gives table[p]. Later blocks see a negative position and give zero.
 RAINBOWX_TARGET inline __m256i look_up_half(const std::uint8_t* steps, __m256i position) {
   __m256i grey = _mm256_setzero_si256();
   for (int block = 0; block < 8; ++block) {

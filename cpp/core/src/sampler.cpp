@@ -36,18 +36,18 @@ void Sampler::Member::set(std::int64_t slot, double priority) {
 
 void Sampler::admit(std::int64_t slot) {
   bool taken = false;
-  for (std::size_t left = members_.size(); Member& member : members_) {
-    // Until a member has taken the slot, the chance is conditioned on one of those left taking
-    // it. That is the law of redrawing an empty set, without the loop.
+  for (std::size_t remaining = members_.size(); Member& member : members_) {
+    // Until some member has taken the slot, the chance is conditioned on at least one remaining
+    // member taking it. This gives the same distribution as redrawing an empty mask, with no loop.
     double chance = member_probability_;
     if (!taken && chance < 1) {
-      chance = left == 1 ? 1 : chance / -std::expm1(left * std::log1p(-chance));
+      chance = remaining == 1 ? 1 : chance / -std::expm1(remaining * std::log1p(-chance));
     }
     if (chance >= 1 || uniform() < chance) {
       member.set(slot, member.max_priority);
       taken = true;
     }
-    --left;
+    --remaining;
   }
 }
 
@@ -63,10 +63,10 @@ void Sampler::draw(std::int64_t member, double beta, std::span<std::int64_t> slo
   for (std::size_t i = 0; i < slots.size(); ++i) masses[i] = (i + uniform()) * stratum;
   tree.find(masses, slots);
 
-  double least = std::numeric_limits<double>::infinity();
-  for (std::int64_t slot : slots) least = std::min(least, tree[slot]);
+  double min_priority = std::numeric_limits<double>::infinity();
+  for (std::int64_t slot : slots) min_priority = std::min(min_priority, tree[slot]);
   for (std::size_t i = 0; i < slots.size(); ++i) {
-    weights[i] = std::pow(least / tree[slots[i]], beta);
+    weights[i] = std::pow(min_priority / tree[slots[i]], beta);
   }
 }
 
@@ -87,7 +87,7 @@ void Sampler::update(std::int64_t index, std::span<std::int64_t> slots, std::spa
 }
 
 std::size_t Sampler::nbytes(std::int64_t used_slots) const {
-  // The levels above the leaves add a seventh.
+  // The levels above the leaves add one seventh to their size.
   return members_.size() * used_slots * sizeof(double) * 8 / 7;
 }
 

@@ -10,7 +10,7 @@
 
 namespace rainbowx {
 
-// Decides which slots of the ring are drawn, and knows nothing of what they hold. A slot that
+// Proportional prioritized sampling (Schaul et al., 2016) over the slots of the ring. A slot that
 // must not be drawn has priority zero, so no draw is ever rejected. Callers check the arguments.
 class Sampler {
  public:

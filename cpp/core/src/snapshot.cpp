@@ -104,7 +104,8 @@ SnapshotWriter::SnapshotWriter(const std::filesystem::path& path)
     : path_(path),
       partial_path_(path.native() + ".partial"),
       file_(partial_path_, O_WRONLY | O_CREAT | O_NOFOLLOW, path) {
-  // The name is fixed so that killed saves do not pile up, and so two live ones must not share it.
+  // The partial file has a fixed name, so that killed saves do not pile up. The lock keeps two
+  // running saves from both writing to it.
   struct stat opened, named;
   const bool locked = flock(file_.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
   file_.check(fstat(file_.descriptor(), &opened));

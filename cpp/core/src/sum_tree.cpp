@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kLevelBits = 3;
 constexpr int kChildren = 1 << kLevelBits;
-// Searches that descend together: enough to hide a miss, and few enough to stay in the L1 cache.
+// This many searches descend together. That hides cache misses, and still fits the L1 cache.
 constexpr std::size_t kLanes = 64;
 
 // The length of each level, leaves first, in whole cache lines.

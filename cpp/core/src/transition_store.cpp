@@ -25,7 +25,7 @@ std::span<const std::int64_t> TransitionStore::add(std::int64_t env, const Step&
     for (std::int64_t i = 0; i < count; ++i) track.frames.append(frames + i * frame_bytes);
   };
 
-  // The frames are shared whenever they match, as they do across a lost life.
+  // obs reuses the newest stored frames whenever they match it, as they also do after a lost life.
   if (!track.frames.ends_with(step.obs, history)) append(step.obs, history);
   const std::int64_t frame = track.frames.end() - history;
   const std::size_t older_bytes = step.next_obs.size() - frame_bytes;
@@ -34,7 +34,7 @@ std::span<const std::int64_t> TransitionStore::add(std::int64_t env, const Step&
   append(step.next_obs.last(shift * frame_bytes).data(), shift);
   track.transitions.push_back({end_key_, step.action, frame, step.reward, shift, step.end});
 
-  // Nothing below can throw, so running out of memory leaves the store whole.
+  // Nothing below can throw, so running out of memory leaves the store consistent.
   const auto number = static_cast<std::uint32_t>(track.evicted + track.transitions.size() - 1);
   place_of(slot_of(end_key_++)) = {static_cast<std::uint32_t>(env), number};
   ready_.clear();
@@ -72,7 +72,7 @@ void TransitionStore::gather(std::span<const std::int64_t> slots, const BatchVie
   const std::int64_t history = settings_.history, n_step = settings_.n_step;
   const std::size_t frame_bytes = settings_.frame_bytes, batch = slots.size();
 
-  // Each pass follows one link for the whole batch, so that its cache misses overlap.
+  // Each loop follows one pointer for every sample of the batch, so that the cache misses overlap.
   struct Sample {
     const Track* track;
     std::deque<Transition>::const_iterator first;
@@ -115,21 +115,22 @@ void TransitionStore::gather(std::span<const std::int64_t> slots, const BatchVie
     }
   }
 
-  std::vector<FrameOrder> orders;
-  orders.reserve(batch * history * (out.successor.empty() ? 2 : 3));
+  std::vector<FrameRequest> requests;
+  requests.reserve(batch * history * (out.successor.empty() ? 2 : 3));
   for (std::size_t i = 0; i < batch; ++i) {
     const Sample& sample = samples[i];
-    const auto order = [&](std::int64_t number, std::span<std::byte> stacks) {
+    const auto request_stack = [&](std::int64_t number, std::span<std::byte> stacks) {
       auto frame = sample.track->frames.at(number);
       for (std::int64_t age = 0; age < history; ++age) {
-        orders.push_back({*frame++, &stacks[(i * history + age) * frame_bytes]});
+        requests.push_back({*frame++, &stacks[(i * history + age) * frame_bytes]});
       }
     };
-    order(sample.first->frame, out.obs);
-    if (!out.successor.empty()) order(sample.first->frame + sample.first->shift, out.successor);
-    order(sample.next_frame, out.next_obs);
+    request_stack(sample.first->frame, out.obs);
+    if (!out.successor.empty())
+      request_stack(sample.first->frame + sample.first->shift, out.successor);
+    request_stack(sample.next_frame, out.next_obs);
   }
-  decode_all(codec_, orders, threads);
+  decode_all(codec_, requests, threads);
 }
 
 std::size_t TransitionStore::nbytes() const {

@@ -16,7 +16,7 @@ enum class EpisodeEnd : std::uint8_t { kNone, kTruncated, kTerminated };
 
 // The newest transitions of all environments, and the stacks and returns built from them. The
 // transition with a given key sits in slot key % capacity of one ring, which points into its
-// environment's own track; so environments may run at any pace. Callers check the arguments.
+// environment's track. Environments may therefore run at any pace. Callers check the arguments.
 class TransitionStore {
  public:
   struct Step {
@@ -31,7 +31,8 @@ class TransitionStore {
   explicit TransitionStore(const ReplaySettings& settings);
   TransitionStore(const TransitionStore&) = delete;
 
-  // Needs a free slot. Returns the slots whose return has become known, until the next call.
+  // Needs a free slot. Returns the slots whose n-step return has become known, in a list that is
+  // valid until the next call.
   std::span<const std::int64_t> add(std::int64_t env, const Step& step);
   // Returns the slot that has become free.
   std::int64_t evict_oldest();
@@ -54,7 +55,7 @@ class TransitionStore {
     std::int64_t key, action;
     std::int64_t frame;  // The number of obs's oldest frame in the track's stream.
     float reward;
-    std::uint16_t shift;  // How many frames later next_obs starts: 1, unless it shares none.
+    std::uint16_t shift;  // How many frames later next_obs starts: 1, or history if it shares none.
     EpisodeEnd end;
   };
 
@@ -64,7 +65,7 @@ class TransitionStore {
     FrameStream frames;
     std::deque<Transition> transitions;
     std::uint32_t evicted = 0;  // Wraps around, like Place::number.
-    std::int64_t waiting = 0;   // The newest transitions, whose return is not yet known.
+    std::int64_t waiting = 0;   // How many of the newest transitions have no known return yet.
   };
 
   struct Place {
@@ -74,7 +75,8 @@ class TransitionStore {
 
   Place& place_of(std::int64_t slot) const { return ring_.data<Place>()[slot]; }
   std::int64_t slot_of(std::int64_t key) const { return key % settings_.capacity; }
-  // Lists as ready all but the newest `keep` of the waiting transitions before the last `skip`.
+  // Moves waiting transitions to `ready_`, oldest first, until only `keep` still wait. The track's
+  // last `skip` transitions have not yet been counted as waiting.
   void release(Track& track, std::int64_t keep, std::int64_t skip);
   void load_track(SnapshotReader& reader, Track& track);
   // Derives the ring and each track's `waiting` from the transitions.

@@ -54,7 +54,8 @@ class Resizer {
   ImageSize source() const { return source_; }
   ImageSize target() const { return target_; }
 
-  // If `changed` has a flag for each source row, rows of `out` that cover none are left alone.
+  // If `changed` has a flag for each source row, only the rows of `out` that cover a flagged row
+  // are written.
   void resize(const std::uint8_t* image, std::uint8_t* out,
               const std::uint8_t* changed = nullptr) const;
 
@@ -126,8 +127,8 @@ class ScreenSeries {
   Palette palette_;
   std::vector<Block> newer_, older_, grey_;
   std::vector<std::uint8_t> frame_;
-  // A bit for each block: where the two screens differ, and where grey_ may be out of date besides.
-  // older_ holds only the blocks that have moved.
+  // Each has a bit for each block. moved_ marks where the two screens differ, and older_ is valid
+  // only there. stale_ marks the other blocks in which grey_ may be out of date.
   std::vector<std::uint64_t> moved_, stale_;
 };
 

@@ -21,7 +21,7 @@ struct ReplaySettings {
   std::int64_t members = 1;       // Independent sets of priorities over the same transitions.
   double member_probability = 1;  // The chance that a member may draw a given transition.
   std::uint64_t seed = 0;
-  std::string label = "";  // The caller's own note, saved and loaded with the replay.
+  std::string label = "";  // A note from the caller, saved and loaded with the replay.
 };
 
 // One step of each of N environments, in row-major arrays.
