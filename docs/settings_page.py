@@ -18,9 +18,11 @@ PAGE = Path(__file__).with_name("settings.md")
 OPENING = """\
 # Settings
 
-Every setting, as `docs/settings_page.py` reads it from the schema. The defaults here lie beneath
-every preset: `rainbowx presets NAME` prints the values that a preset really has.
-[training.md](training.md) says how to change them.
+This page lists every setting. A default applies only where the preset gives no value, and
+`rainbowx presets NAME` prints the values that a preset uses.
+[Training](training.md#choosing-settings) says how to change them.
+
+<!-- docs/settings_page.py generates this page from the schema. Edit the docstrings there. -->
 """
 
 

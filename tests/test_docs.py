@@ -14,7 +14,6 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 
-
 # Added to a command, so that it takes seconds.
 SHORTENED = {
     "train": "--preset smoke",
@@ -56,7 +55,7 @@ def test_the_examples_run(page, cli, pong_run, tmp_path, monkeypatch):
             assert code == 0, f"{line}\n{err}"
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*sorted(ROOT.glob("*.md")), *PAGES], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page

@@ -44,16 +44,16 @@ def train(game: str, steps: int, warmup_steps: int, device: str) -> None:
 
     def update() -> float:
         batch = replay.sample(BATCH_SIZE, beta=0.5)
-        # The reward and the discount already span n steps, and know how the episode ended.
+        # The reward and the discount already span n steps, and account for an episode's end.
         next_value = target(tensor(batch.next_obs) / 255).amax(1)
-        goal = tensor(batch.reward) + tensor(batch.discount) * next_value
+        td_target = tensor(batch.reward) + tensor(batch.discount) * next_value
         value = online(tensor(batch.obs) / 255).gather(1, tensor(batch.action)[:, None])[:, 0]
-        losses = nn.functional.huber_loss(value, goal, reduction="none")
+        losses = nn.functional.huber_loss(value, td_target, reduction="none")
         loss = (tensor(batch.weight) * losses).mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        replay.update_priorities(batch.key, (goal - value).detach().abs().cpu())
+        replay.update_priorities(batch.key, (td_target - value).detach().abs().cpu())
         return loss.item()
 
     obs, _ = envs.reset(seed=0)
@@ -65,7 +65,7 @@ def train(game: str, steps: int, warmup_steps: int, device: str) -> None:
         action = np.where(exploring, rng.integers(actions, size=ENVS), greedy)
         new_obs, reward, terminated, truncated, info = envs.step(action)
 
-        # Where a game has ended, `new_obs` already belongs to the next one.
+        # Where an episode has ended, `new_obs` already belongs to the next one.
         next_obs, scores = new_obs.copy(), scores + reward
         for env in np.flatnonzero(terminated | truncated):
             next_obs[env] = info["final_obs"][env]

@@ -11,7 +11,7 @@ WINDOW_DAYS = 60
 
 
 def squash(price: Any, reference: float) -> Any:
-    """The relative change, pressed into (−1, 1) so that ±5% is ±0.5."""
+    """The relative change, squashed into (−1, 1) so that ±5% becomes ±0.5."""
     change = price / reference - 1
     return np.sign(change) * (1 - 2 ** (-np.abs(change) / 0.05))
 

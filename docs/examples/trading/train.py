@@ -57,7 +57,7 @@ def draw(market: Trading, positions: np.ndarray, title: str) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--out", default="runs/trading")
-    parser.add_argument("--preset", nargs="+", default=[], help="YAML files to lay over it")
+    parser.add_argument("--preset", nargs="+", default=[], help="YAML files of further settings")
     args = parser.parse_args()
     try:
         config = rx.load_config(Path(__file__).with_name("trading.yaml"), *args.preset)
