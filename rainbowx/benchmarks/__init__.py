@@ -1,1 +1,5 @@
-"""The microbenchmarks behind ``rainbowx bench``. Each module has ``run() -> list[Measurement]``."""
+"""The microbenchmarks behind ``rainbowx bench``.
+
+Each module's ``run()`` sets up one part of rainbowx, times it with `timing`, and returns a list of
+`Measurement` for the command to print.
+"""

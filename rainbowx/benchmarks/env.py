@@ -1,4 +1,4 @@
-"""Steps a second of the environments, under random actions."""
+"""Steps per second of the environments, under random actions."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rainbowx.benchmarks.timing import Measurement, side_by_side
+from rainbowx.benchmarks.timing import Measurement, seconds_of, side_by_side
 from rainbowx.envs.atari.emulator import Cartridge, Emulator
 from rainbowx.envs.atari.vector import AtariVectorEnv
 from rainbowx.envs.pool import EnvPool, probe
@@ -33,7 +33,7 @@ def vector_stepper(stack: ExitStack, game: str, workers: int) -> Stepper:
 
 
 def bare_stepper(stack: ExitStack, game: str) -> Stepper:
-    """The limit for one core: four frames a step and a reset after each game, with no screens."""
+    """The limit for one core: four frames per step and a reset per episode, with no screens."""
     emulators = [Emulator(Cartridge(game, None, None)) for _ in range(ENVIRONMENTS)]
     for emulator in emulators:
         stack.callback(emulator.close)
@@ -60,17 +60,13 @@ def pool_stepper(stack: ExitStack, settings: GymSettings) -> Stepper:
 
 
 def _start_and_restore(workers: int) -> list[Measurement]:
-    settings, times = AtariSettings("pong"), [perf_counter()]
-    with EnvPool(settings, ENVIRONMENTS, seed=0, workers=workers) as pool:
-        times.append(perf_counter())
+    start = perf_counter()
+    with EnvPool(AtariSettings("pong"), ENVIRONMENTS, seed=0, workers=workers) as pool:
+        starting = perf_counter() - start
         for _ in range(320):  # Midway between two snapshots.
             pool.send([0] * ENVIRONMENTS)
             pool.receive()
-        state = pool.state()
-        times.append(perf_counter())
-        pool.restore(state)
-        times.append(perf_counter())
-    starting, _, restoring = np.diff(times).tolist()
+        restoring = seconds_of(pool.restore, pool.state())
     return [
         Measurement(f"{ENVIRONMENTS} environments", f"Pong, {case}, workers={workers}", time, "s")
         for case, time in (("start", starting), ("restore", restoring))

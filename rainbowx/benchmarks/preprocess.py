@@ -3,14 +3,12 @@
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
-from statistics import median
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from rainbowx import frames
-from rainbowx.benchmarks.timing import Measurement, seconds_per_call
+from rainbowx.benchmarks.timing import Measurement, seconds_of, seconds_per_call, take_turns
 from rainbowx.envs.atari.emulator import Cartridge, Emulator
 
 GAMES = ("pong", "breakout", "ms_pacman", "seaquest", "battle_zone", "air_raid")
@@ -37,27 +35,22 @@ def seconds_per_frame(
     They take turns, with the emulator running in between as it does in use. So none of them sees
     a screen twice, or finds the caches and the branch predictor warmed by itself.
     """
-    times: dict[str, list[float]] = {name: [] for name in makers}
     with closing(Emulator(Cartridge(game, None, None))) as emulator:
-        ale = emulator.ale
-        pipelines = {name: make(ale) for name, make in makers.items()}
+        ale, rng = emulator.ale, np.random.default_rng(0)
         buttons = [action.value for action in ale.getMinimalActionSet()]
-        for button in np.random.default_rng(0).choice(buttons, steps).tolist():
-            for name, (begin, finish) in pipelines.items():
-                for _ in range(3):
-                    ale.act(button)
-                times[name].append(_seconds(begin))
+
+        def time_step(begin: Callable[[], object], finish: Callable[[], object]) -> float:
+            if ale.game_over():
+                ale.reset_game()
+            button = buttons[rng.integers(len(buttons))]
+            for _ in range(3):
                 ale.act(button)
-                times[name][-1] += _seconds(finish)
-                if ale.game_over():
-                    ale.reset_game()
-    return {name: median(values) for name, values in times.items()}
+            seconds = seconds_of(begin)
+            ale.act(button)
+            return seconds + seconds_of(finish)
 
-
-def _seconds(call: Callable[[], object]) -> float:
-    start = perf_counter()
-    call()
-    return perf_counter() - start
+        timers = {name: partial(time_step, *make(ale)) for name, make in makers.items()}
+        return take_turns(timers, steps)
 
 
 def run() -> list[Measurement]:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import cycle, islice
+from functools import partial
+from itertools import cycle, islice, product
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 from tempfile import TemporaryDirectory
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rainbowx.benchmarks.timing import Measurement, seconds_per_call
+from rainbowx.benchmarks.timing import Measurement, seconds_of, seconds_per_call, take_turns
 from rainbowx.envs.atari.vector import AtariVectorEnv
 from rainbowx.replay import Replay
 from rainbowx.system.machine import cpu_budget
@@ -19,7 +19,7 @@ from rainbowx.system.machine import cpu_budget
 BATCH_SIZES = (32, 512)
 
 
-class Step(NamedTuple):
+class Transitions(NamedTuple):
     """The arguments of `Replay.add`."""
 
     obs: np.ndarray
@@ -30,13 +30,13 @@ class Step(NamedTuple):
     truncated: np.ndarray
 
 
-# What adds a step, and what first puts the step in the form that it takes, which is not timed.
-Adder = tuple[Callable[..., object], Callable[[Step], Sequence[Any]]]
+# A function that adds a step, and an untimed one that turns the step into its arguments.
+Adder = tuple[Callable[..., object], Callable[[Transitions], Sequence[Any]]]
 
 
 def play(
     game: str, envs: int, policy: Callable[[np.ndarray], Any] | None = None, **settings: Any
-) -> Iterator[Step]:
+) -> Iterator[Transitions]:
     """Steps without end, chosen at random unless there is a policy."""
     with closing(AtariVectorEnv(game, envs, **settings)) as env:
         obs, _ = env.reset(seed=0)
@@ -47,28 +47,28 @@ def play(
             next_obs = following.copy() if "final_obs" in info else following
             for ended in np.flatnonzero(terminated | truncated):
                 next_obs[ended] = info["final_obs"][ended]
-            yield Step(obs, action, reward, next_obs, terminated, truncated)
+            yield Transitions(obs, action, reward, next_obs, terminated, truncated)
             obs = following
 
 
-def side_by_side_steps(steps: Sequence[Step], envs: int) -> list[Step]:
+def side_by_side_steps(steps: Sequence[Transitions], envs: int) -> list[Transitions]:
     """One environment's steps, cut into `envs` stretches that run together."""
     length = len(steps) // envs
     return [
-        Step(*map(np.concatenate, zip(*steps[start::length][:envs], strict=True)))
+        Transitions(*map(np.concatenate, zip(*steps[start::length][:envs], strict=True)))
         for start in range(length)
     ]
 
 
-def new_frame_only(step: Step) -> Step:
+def new_frame_only(step: Transitions) -> Transitions:
     return step._replace(next_obs=step.next_obs[:, -1])
 
 
-def filled(capacity: int, steps: Sequence[Step]) -> Replay:
+def filled(capacity: int, steps: Sequence[Transitions]) -> Replay:
     """A full replay with uneven priorities, which holds `steps` over and over."""
     envs = len(steps[0].action)
     replay = Replay(capacity, envs=envs, seed=0)
-    short = [Step(*map(np.ascontiguousarray, new_frame_only(step))) for step in steps]
+    short = [Transitions(*map(np.ascontiguousarray, new_frame_only(step))) for step in steps]
     for step in islice(cycle(short), -(-capacity // envs)):
         replay.add(*step)
     replay.update_priorities(np.array(replay.keys), errors(capacity))
@@ -96,26 +96,21 @@ def our_adders(replay: Replay) -> dict[str, Adder]:
 
 
 def seconds_per_add(
-    adders: Mapping[str, Adder], steps: Sequence[Step], rounds: int = 3
+    adders: Mapping[str, Adder], steps: Sequence[Transitions], rounds: int = 3
 ) -> dict[str, float]:
     """The mean time of an add, in the median round.
 
     Each step is written out just before it is added, as an environment would write it.
     """
-    times: dict[str, list[float]] = {name: [] for name in adders}
-    for _ in range(rounds):
-        for name, (add, arrange) in adders.items():
-            seconds = 0.0
-            for step in steps:
-                arguments = [part.copy() for part in arrange(step)]
-                start = perf_counter()
-                add(*arguments)
-                seconds += perf_counter() - start
-            times[name].append(seconds / len(steps))
-    return {name: median(values) for name, values in times.items()}
+
+    def time_adds(adder: Adder) -> float:
+        add, arrange = adder
+        return fmean(seconds_of(add, *(part.copy() for part in arrange(step))) for step in steps)
+
+    return take_turns({name: partial(time_adds, adder) for name, adder in adders.items()}, rounds)
 
 
-def bytes_per_transition(steps: Iterable[Step], count: int) -> float:
+def bytes_per_transition(steps: Iterable[Transitions], count: int) -> float:
     """All of a replay's memory, divided by the `count` steps of one environment that it holds."""
     replay = Replay(count)
     for step in islice(steps, count):
@@ -125,24 +120,19 @@ def bytes_per_transition(steps: Iterable[Step], count: int) -> float:
 
 def save_and_load_seconds(replay: Replay) -> tuple[float, float]:
     with TemporaryDirectory() as folder:
-        start = perf_counter()
-        replay.save(path := Path(folder, "replay"))
-        saved = perf_counter()
-        Replay.load(path)
-        return saved - start, perf_counter() - saved
+        path = Path(folder, "replay")
+        return seconds_of(replay.save, path), seconds_of(Replay.load, path)
 
 
 def run(game: str = "ms_pacman", steps: int = 2048, capacity: int = 200_000) -> list[Measurement]:
     alone = list(islice(play(game, 1), steps))
     together = side_by_side_steps(alone, 16)
     replay = filled(capacity, together)
-    seconds = {}
-    for batch_size in BATCH_SIZES:
-        for threads in sorted({1, cpu_budget()}):
-            for reuse in (False, True):
-                case = f"{batch_size}, threads={threads}" + (", out=" if reuse else "")
-                call = sample_and_update(replay, batch_size, reuse, threads)
-                seconds["sample and update", case] = seconds_per_call(call, 0.2)
+    seconds, thread_counts = {}, sorted({1, cpu_budget()})
+    for batch_size, threads, reuse in product(BATCH_SIZES, thread_counts, (False, True)):
+        case = f"{batch_size}, threads={threads}" + (", out=" if reuse else "")
+        call = sample_and_update(replay, batch_size, reuse, threads)
+        seconds["sample and update", case] = seconds_per_call(call, 0.2)
     for envs, recording in ((1, alone), (16, together)):
         adders = our_adders(replay if envs == 16 else filled(capacity // 10, alone))
         for name, time in seconds_per_add(adders, recording).items():

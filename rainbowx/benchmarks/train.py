@@ -1,16 +1,15 @@
-"""Steps a second of whole training loops, once they are learning."""
+"""Steps per second of whole training loops, once they are learning."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-from rainbowx.benchmarks.timing import Measurement
+from rainbowx.benchmarks.timing import Measurement, mean_seconds
 from rainbowx.config.loading import amend, load_config
 from rainbowx.config.schema import Config
 from rainbowx.device.backends import Backend, open_backend, torch_settings
-from rainbowx.envs.pool import EnvPool
 from rainbowx.train.loop import Loop
-from rainbowx.train.resources import share_cpu
+from rainbowx.train.resources import split_cpu, training_envs
 
 WARMUP_STEPS = 2_000
 UNTIMED_UPDATES = 4
@@ -33,10 +32,10 @@ def learning_loop(config: Config, backend: Backend | None = None) -> Iterator[Lo
         changes["exploration.epsilon"] = schedule.start if schedule.end is None else schedule.end
     config = amend(config, changes.items())
     backend = backend or open_backend(config.device, config.graphs)
-    cpu = share_cpu(config, backend.device.type == "cuda")
+    cpu = split_cpu(config, backend.device.type == "cuda")
     with (
         torch_settings(cpu.threads, backend.device, config.deterministic),
-        EnvPool(config.env.settings(), config.env.count, config.seed, cpu.workers) as envs,
+        training_envs(config, cpu) as envs,
     ):
         loop = Loop(config, envs, backend)
         while not loop.learner.updates:
@@ -48,11 +47,8 @@ def learning_loop(config: Config, backend: Backend | None = None) -> Iterator[Lo
 
 
 def loop_speed(loop: Loop, seconds: float) -> float:
-    """Steps a second over about `seconds`."""
-    first, began = loop.progress.step, perf_counter()
-    while perf_counter() - began < seconds:
-        loop.advance()
-    return (loop.progress.step - first) / (perf_counter() - began)
+    """Steps per second over about `seconds`."""
+    return loop.envs.count / mean_seconds(loop.advance, seconds)
 
 
 def training_speed(config: Config, seconds: float) -> float:

@@ -1,4 +1,4 @@
-"""The sum tree's share of an update: finding a batch of leaves, and giving them new values."""
+"""The sum tree's part in an update: finding a batch of leaves, and giving them new values."""
 
 from collections.abc import Callable
 from itertools import cycle
@@ -23,14 +23,14 @@ def find_and_set(
     total: Callable[[], float],
     batch_size: int,
 ) -> Callable[[], None]:
-    """The timed call, for any tree. Its draws are made ahead, too many for a cache to learn."""
+    """The timed call, for any tree. Its draws are made in advance, and do not fit a cache."""
     shape = (2**20 // batch_size, batch_size)
-    shares = (np.arange(batch_size) + np.random.default_rng(1).random(shape)) / batch_size
-    batches = cycle(zip(shares, leaf_values(2**20).reshape(shape), strict=True))
+    fractions = (np.arange(batch_size) + np.random.default_rng(1).random(shape)) / batch_size
+    batches = cycle(zip(fractions, leaf_values(2**20).reshape(shape), strict=True))
 
     def call() -> None:
-        share, values = next(batches)
-        store(find(share * total()), values)
+        fraction, values = next(batches)
+        store(find(fraction * total()), values)
 
     return call
 

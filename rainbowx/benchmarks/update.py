@@ -16,10 +16,7 @@ def run() -> list[Measurement]:
             update = seconds_per_call(partial(learner.update, rate), 1.0)
             act = seconds_per_call(partial(loop.actor.values, loop.envs.obs), 0.25)
         case = f"{preset} on {game}, {learner.backend.device}"
-        results += [
-            Measurement(
-                "update", f"{case}, batch {config.learning.batch_size}", update * 1e3, "ms"
-            ),
-            Measurement("act", f"{case}, batch {config.env.count}", act * 1e3, "ms"),
-        ]
+        batch_size = config.learning.batch_size
+        results.append(Measurement("update", f"{case}, batch {batch_size}", update * 1e3, "ms"))
+        results.append(Measurement("act", f"{case}, batch {config.env.count}", act * 1e3, "ms"))
     return results

@@ -1,6 +1,8 @@
-"""The ``rainbowx`` command. Each module here has `configure(parser)` and `run(args)`.
+"""The ``rainbowx`` command.
 
-They import what is slow inside `run`, so that help and typos are answered at once.
+`main` parses the arguments with the options that each command's `configure(parser)` has added,
+calls that command's `run(args)`, and turns its errors into a message and an exit code. Commands
+import slow packages inside `run`, so that help and typos are answered at once.
 """
 
 import logging

@@ -2,20 +2,21 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 from importlib import import_module
+
+from rainbowx.cli.options import add_json_option
+from rainbowx.report.text import format_table
 
 PARTS = ("tree", "replay", "preprocess", "env", "update", "train")
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("part", nargs="?", choices=PARTS, help="(default: all of them)")
-    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    add_json_option(parser)
 
 
 def run(args: Namespace) -> None:
-    from dataclasses import asdict
-
-    from rainbowx.benchmarks.timing import format_measurements
     from rainbowx.system.machine import describe_machine
 
     machine, results = describe_machine(), []
@@ -25,6 +26,7 @@ def run(args: Namespace) -> None:
         measurements = import_module(f"rainbowx.benchmarks.{part}").run()
         results += [{"part": part, **asdict(row)} for row in measurements]
         if not args.json:
-            print(f"\n{format_measurements(measurements)}", flush=True)
+            rows = [[row.work, row.case, f"{row.value:,.2f}", row.unit] for row in measurements]
+            print(f"\n{format_table(rows, left_columns=2)}", flush=True)
     if args.json:
         print(json.dumps({"machine": machine, "results": results}, indent=2))

@@ -6,6 +6,7 @@ On a GPU it also makes 20 updates with and without CUDA graphs, and exits with 1
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
+from rainbowx.cli.options import DEVICE_HELP
 from rainbowx.errors import RunError
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ WITHOUT_GRAPHS = "To train without graphs, add --set graphs=false."
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or cuda:i")
+    parser.add_argument("--device", default="auto", help=DEVICE_HELP)
 
 
 def run(args: Namespace) -> None:

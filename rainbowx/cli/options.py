@@ -1,59 +1,60 @@
 """The options that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentTypeError, Namespace
+from argparse import _ActionsContainer as ParserOrGroup
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from rainbowx.errors import InputError
 
-_FLAG_KEYS = {
-    "game": "env.game",
-    "env": "env.id",
-    "steps": "steps",
-    "seed": "seed",
-    "envs": "env.count",
-    "threads": "threads",
-    "device": "device",
-}
+LIST: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+"""The keywords of an option that takes several values, and may be given again for more."""
+DEVICE_HELP = "auto (the default), cpu, cuda or cuda:i"
+_SETTING_PREFIX = "setting:"
 
 
-def add_config_options(parser: ArgumentParser, default_threads: str = "by the CPU budget") -> None:
-    """All that shapes a config, but for the environment and the seed."""
-    parser.add_argument(
-        "--preset",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="NAME_OR_YAML",
-        help="presets or YAML files, stacked from left to right (default: fast, for Atari)",
-    )
-    add_set_option(parser)
-    parser.add_argument("--steps", metavar="N", help="the budget in agent steps: 1e6, 100k ...")
-    parser.add_argument("--envs", metavar="N", help="environments that step side by side")
-    parser.add_argument(
-        "--threads", metavar="N", help=f"torch's threads (default: {default_threads})"
-    )
-    parser.add_argument("--device", help="auto (the default), cpu, cuda or cuda:i")
+def add_setting(parser: ParserOrGroup, flag: str, key: str, text: str, metavar: str = "N") -> None:
+    """Add a flag that is short for ``--set key=...``."""
+    parser.add_argument(flag, dest=_SETTING_PREFIX + key, metavar=metavar, help=text)
 
 
-def add_set_option(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--set",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change a setting, as in replay.n_step=5; `rainbowx presets fast` shows them all",
-    )
+def add_count(
+    parser: ParserOrGroup, flag: str, text: str, default: int | None = None, least: int = 1
+) -> None:
+    """Add an option that takes a whole number. Its help ends with the default, if it has one."""
+    text += "" if default is None else f" (default: {default})"
+    parser.add_argument(flag, type=count(least), default=default, metavar="N", help=text)
 
 
-def add_trust_option(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--trust-code",
-        action="store_true",
-        help="import the environment, encoder or other code that the run or model names",
-    )
+def add_switch(parser: ParserOrGroup, flag: str, text: str) -> None:
+    parser.add_argument(flag, action="store_true", help=text)
+
+
+def add_json_option(parser: ParserOrGroup) -> None:
+    add_switch(parser, "--json", "print JSON in place of a table")
+
+
+def add_trust_option(parser: ParserOrGroup) -> None:
+    text = "import the environment, encoder or other code that the run or model names"
+    add_switch(parser, "--trust-code", text)
+
+
+def add_config_options(parser: ParserOrGroup, default_threads: str) -> None:
+    """The options that shape a run's config, except for its environment and its seed."""
+    text = "presets or YAML files, stacked from left to right (default: fast, for Atari)"
+    parser.add_argument("--preset", metavar="NAME_OR_YAML", help=text, **LIST)
+    add_setting(parser, "--steps", "steps", "the budget in agent steps: 1e6, 100k ...")
+    add_setting(parser, "--envs", "env.count", "environments that step side by side")
+    add_override_options(parser, default_threads)
+
+
+def add_override_options(parser: ParserOrGroup, default_threads: str) -> None:
+    """The options that apply to evaluation as well as to training."""
+    text = "change a setting, as in replay.n_step=5; `rainbowx presets fast` shows them all"
+    parser.add_argument("--set", metavar="KEY=VALUE", help=text, **LIST)
+    add_setting(parser, "--threads", "threads", f"torch's threads (default: {default_threads})")
+    add_setting(parser, "--device", "device", DEVICE_HELP, "DEVICE")
 
 
 def count(least: int) -> Callable[[str], int]:
@@ -93,6 +94,10 @@ def parse_setting(assignment: str) -> tuple[str, Any]:
 
 
 def overrides(args: Namespace) -> list[tuple[str, Any]]:
-    """`--set`, and then the named flags that were given."""
-    flags = ((key, getattr(args, flag, None)) for flag, key in _FLAG_KEYS.items())
-    return [*map(parse_setting, args.set), *((key, v) for key, v in flags if v is not None)]
+    """The settings of `--set`, and then those of the flags that were given."""
+    flags = [
+        (name.removeprefix(_SETTING_PREFIX), value)
+        for name, value in vars(args).items()
+        if name.startswith(_SETTING_PREFIX) and value is not None
+    ]
+    return [*map(parse_setting, args.set), *flags]

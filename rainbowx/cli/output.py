@@ -21,7 +21,7 @@ def output_path(name: str, suffixes: Sequence[str], option: str) -> Path:
         if path.is_dir():
             raise InputError(f"{option} must name a file, and {path} is a folder.")
         if path.exists() and _is_recording(path):
-            raise InputError(f"{path} is a run's own recording. Choose another {option}.")
+            raise InputError(f"{path} is a video that a run recorded. Choose another {option}.")
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror} ({error.filename}).") from None

@@ -6,38 +6,30 @@ Runs that differ only by seed become one curve, with a band.
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from rainbowx.cli.options import count
+from rainbowx.cli.options import add_count
 from rainbowx.cli.output import FIGURE_SUFFIXES, output_path
 from rainbowx.errors import InputError
 from rainbowx.report.panels import AUXILIARY, PANELS, choose_panels
 from rainbowx.system.extras import require_extra
 
-MOST_GAMES_IN_FULL = 4
+MAX_GAMES_IN_FULL = 4
 
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("folders", nargs="+", metavar="DIR", help="run folders, or folders that hold them")
-    add(
-        "--out",
-        metavar="FILE",
-        help="a .png, .pdf or .svg (default: plot.png, in DIR if there is only one)",
-    )
+    text = "a .png, .pdf or .svg (default: plot.png, in DIR if there is only one)"
+    add("--out", metavar="FILE", help=text)
     add("--x", choices=("steps", "time"), default="steps", help="the x axis (default: steps)")
     add(
         "--panels",
         nargs="+",
         metavar="NAME",
         help=f"any of {', '.join(PANELS)} (the default, or return for more than "
-        f"{MOST_GAMES_IN_FULL} games), {AUXILIARY}, or a key of the train rows",
+        f"{MAX_GAMES_IN_FULL} games), {AUXILIARY}, or a key of the train rows",
     )
-    add(
-        "--points",
-        type=count(2),
-        default=100,
-        metavar="N",
-        help="the most points in a curve; fewer is smoother (default: 100)",
-    )
+    text = "the most points in a curve; fewer is smoother"
+    add_count(parser, "--points", text, default=100, least=2)
     add("--title", help="the figure's title (default: the game)")
 
 
@@ -50,7 +42,7 @@ def run(args: Namespace) -> None:
     name = str(home / "plot.png") if args.out is None else args.out
     out = output_path(name, FIGURE_SUFFIXES, "--out")
     games = {folder: folder.read_config().env.name for folder in folders}
-    few = len(set(games.values())) <= MOST_GAMES_IN_FULL
+    few = len(set(games.values())) <= MAX_GAMES_IN_FULL
     names = args.panels or (list(PANELS) if few else ["return"])
     axis = "seconds" if args.x == "time" else "step"
 

@@ -6,23 +6,17 @@ A run's score is its last evaluation. Runs are pooled only if they differ in jus
 import logging
 from argparse import ArgumentParser, Namespace
 
-from rainbowx.cli.options import count
+from rainbowx.cli.options import add_count, add_json_option
 from rainbowx.cli.output import FIGURE_SUFFIXES, output_path
 from rainbowx.system.extras import require_extra
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="DIR", help="runs, or folders that hold runs")
-    parser.add_argument(
-        "--at", type=count(1), metavar="STEP", help="score runs at this step, finished or not"
-    )
-    parser.add_argument(
-        "--training",
-        type=count(1),
-        metavar="STEPS",
-        help="score the training games of the last so many steps, in place of the evaluation",
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    add_count(parser, "--at", "score runs at step N, finished or not")
+    text = "score the training episodes of the last N steps, in place of the evaluation"
+    add_count(parser, "--training", text)
+    add_json_option(parser)
     parser.add_argument("--csv", metavar="FILE", help="also write the table as CSV")
     parser.add_argument("--figure", metavar="FILE", help="also draw it, as .png, .pdf or .svg")
 
@@ -37,20 +31,20 @@ def run(args: Namespace) -> None:
     csv = args.csv and output_path(args.csv, [".csv"], "--csv")
     figure = args.figure and output_path(args.figure, FIGURE_SUFFIXES, "--figure")
 
-    from rainbowx.report import scores
+    from rainbowx.report import tables
     from rainbowx.report.results import collect_results
     from rainbowx.store.files import write_atomically
 
     methods, notes = collect_results(runs, args.at, args.training)
     if csv:
-        write_atomically(csv, scores.as_csv(methods).encode())
+        write_atomically(csv, tables.as_csv(methods).encode())
     if figure:
         from rainbowx.report.score_figure import draw_scores
 
         draw_scores(methods, figure)
     if args.json:
-        print(scores.as_json(methods, notes))
+        print(tables.as_json(methods, notes))
         for note in notes:
             logging.getLogger("rainbowx").warning("%s", note)
     else:
-        print(scores.as_table(methods), *(f"Note: {note}" for note in notes), sep="\n")
+        print(tables.as_table(methods), *(f"Note: {note}" for note in notes), sep="\n")

@@ -5,13 +5,13 @@ The same command skips the finished runs and continues the others.
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Collection
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING
 
-from rainbowx.cli.options import add_config_options, count, overrides
+from rainbowx.cli.options import LIST, add_config_options, add_count, add_switch, count, overrides
 from rainbowx.envs.atari.games import resolve_game
 from rainbowx.errors import InputError
 from rainbowx.report.atari_scores import SUITES
@@ -20,35 +20,25 @@ from rainbowx.system.extras import require_extra
 if TYPE_CHECKING:
     from rainbowx.sweep.plan import Job
 
-_OWN_FLAGS = {"seed": "--seeds", "env.game": "--games", "env.id": "--env"}
+_AXIS_FLAGS = {"seed": "--seeds", "env.game": "--games", "env.id": "--env"}
 
 
 def configure(parser: ArgumentParser) -> None:
-    def add_list(*names: str, **keywords: object) -> None:
-        parser.add_argument(*names, nargs="+", action="extend", default=[], **keywords)  # type: ignore[arg-type]
-
+    add_list = partial(parser.add_argument, **LIST)
     add_list("--games", "--game", metavar="GAME", help=f"games, or a set: {', '.join(SUITES)}")
     add_list("--env", metavar="ID", help="Gymnasium ids, or module:function")
     add_list("--seeds", "--seed", type=count(0), metavar="S", help="(default: 0)")
     add_list("--vary", metavar="KEY=A,B", help="values of a setting, or preset=A,B")
     add_list("--ablate", metavar="KEY=VALUE", help="make each change alone, beside a baseline")
-    add_config_options(parser, default_threads="1 a run")
-    parser.add_argument("--out", required=True, metavar="DIR", help="gets one folder a run")
+    add_config_options(parser, default_threads="1 for each run")
+    parser.add_argument("--out", required=True, metavar="DIR", help="gets a folder for each run")
     place = parser.add_mutually_exclusive_group()
-    place.add_argument(
-        "--jobs", type=count(1), metavar="N", help="runs at once (default: as many as fit)"
-    )
+    add_count(place, "--jobs", "runs at once (default: as many as fit)")
     place.add_argument("--scheduler", metavar="ADDRESS", help="a Dask cluster that shares --out")
-    parser.add_argument(
-        "--retries", type=count(0), default=3, metavar="N", help="for a broken run (default: 3)"
-    )
-    parser.add_argument(
-        "--drop-replay",
-        action="store_true",
-        help="delete the checkpoints of finished runs, which then cannot be extended",
-    )
-    parser.add_argument("--no-disk-check", action="store_true", help="start even if it may not fit")
-    parser.add_argument("--dry-run", action="store_true", help="check and list the runs, no more")
+    add_count(parser, "--retries", "further attempts at a failed run", default=3, least=0)
+    add_switch(parser, "--drop-replay", "delete finished runs' checkpoints, which extending needs")
+    add_switch(parser, "--no-disk-check", "start even if it may not fit")
+    add_switch(parser, "--dry-run", "only check and list the runs")
 
 
 def run(args: Namespace) -> int:
@@ -100,11 +90,12 @@ def run(args: Namespace) -> int:
 
 def _plan(args: Namespace) -> list["Job"]:
     from rainbowx.sweep.plan import plan_sweep
+    from rainbowx.train.observers import require_extras
 
     names = [name for text in args.games for name in text.split(",") if name.strip()]
     games = [resolve_game(game) for name in names for game in SUITES.get(name.lower(), [name])]
     tasks = [*(("env.game", game) for game in games), *(("env.id", env) for env in args.env)]
-    settings = overrides(Namespace(**{**vars(args), "env": None}))
+    settings = overrides(args)
     varied = _varied(args.vary, {key for key, _ in settings})
     jobs = plan_sweep(
         Path(args.out).expanduser().absolute(),
@@ -117,17 +108,16 @@ def _plan(args: Namespace) -> list["Job"]:
     )
     for job in jobs:
         job.check()
-    if args.scheduler is None and any(_is_observed(job) for job in jobs):
-        from rainbowx.train.observers import require_extras  # It imports torch.
-
-        for job in jobs:
+        if args.scheduler is None:
             require_extras(job.config)
     return jobs
 
 
-def _is_observed(job: "Job") -> bool:
-    log = job.config.log
-    return bool(log.tensorboard or log.wandb or log.live or job.config.evaluation.video)
+def _split_axis(assignment: str) -> tuple[str, str]:
+    key, _, text = (part.strip() for part in assignment.partition("="))
+    if key in _AXIS_FLAGS:
+        raise InputError(f"Vary {key} with {_AXIS_FLAGS[key]}.")
+    return key, text
 
 
 def _varied(assignments: list[str], fixed: set[str]) -> dict[str, list[str]]:
@@ -135,24 +125,20 @@ def _varied(assignments: list[str], fixed: set[str]) -> dict[str, list[str]]:
 
     varied = {}
     for assignment in assignments:
-        key, _, text = (part.strip() for part in assignment.partition("="))
+        key, text = _split_axis(assignment)
         values = list(dict.fromkeys(split_values(text)))
         if not key or not all(values):
             raise InputError(f"--vary is written key=a,b and not '{assignment}'.")
-        if key in _OWN_FLAGS:
-            raise InputError(f"Vary {key} with {_OWN_FLAGS[key]}.")
         if key in varied or key in fixed:
             raise InputError(f"{key} is varied, and is also given elsewhere in the command.")
         varied[key] = values
     return varied
 
 
-def _ablation(assignment: str, varied: Collection[str]) -> tuple[str, str]:
-    key, _, text = (part.strip() for part in assignment.partition("="))
+def _ablation(assignment: str, varied: dict[str, list[str]]) -> tuple[str, str]:
+    key, text = _split_axis(assignment)
     if not key or not text:
         raise InputError(f"--ablate is written key=value and not '{assignment}'.")
-    if key in _OWN_FLAGS:
-        raise InputError(f"Vary {key} with {_OWN_FLAGS[key]}.")
     if key in varied:
         raise InputError(f"{key} cannot be both varied and ablated.")
     return key, text

@@ -5,19 +5,19 @@ The same command with the same --out continues by itself.
 
 from argparse import ArgumentParser, Namespace
 
-from rainbowx.cli.options import add_config_options, add_trust_option, overrides
+from rainbowx.cli.options import add_config_options, add_setting, add_trust_option, overrides
 from rainbowx.errors import InputError
 
 
 def configure(parser: ArgumentParser) -> None:
     task = parser.add_mutually_exclusive_group()
-    task.add_argument("--game", help="an Atari game, as `rainbowx games` lists them")
-    task.add_argument("--env", metavar="ID", help="a Gymnasium id, or module:function")
-    add_config_options(parser)
-    parser.add_argument("--seed", metavar="S", help="the source of all randomness (default: 0)")
+    add_setting(task, "--game", "env.game", "an Atari game, as `rainbowx games` lists them", "GAME")
+    add_setting(task, "--env", "env.id", "a Gymnasium id, or module:function", "ID")
+    add_config_options(parser, default_threads="by the CPU budget")
+    add_setting(parser, "--seed", "seed", "the source of all randomness (default: 0)", "S")
     place = parser.add_mutually_exclusive_group()
     place.add_argument("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
-    place.add_argument("--resume", metavar="DIR", help="continue this run with its own config")
+    place.add_argument("--resume", metavar="DIR", help="continue this run with its saved config")
     add_trust_option(parser)
 
 
@@ -29,7 +29,7 @@ def run(args: Namespace) -> None:
     if args.resume is None:
         config, presets = resolve(args.preset, overrides(args))
     elif args.preset:
-        raise InputError("--resume takes the run's own config, so --preset cannot go with it.")
+        raise InputError("--resume takes the run's saved config, so --preset cannot go with it.")
     else:
         folder = RunFolder(out)
         config, presets = folder.read_config(), [str(folder.config)]

@@ -1,4 +1,4 @@
-"""Scoring a policy on whole games, in environments and with randomness of its own."""
+"""Scoring a policy on whole episodes, with separate environments and random generators."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -16,18 +16,18 @@ from rainbowx.config.seeds import Stream, derive
 from rainbowx.envs.pool import EnvPool
 from rainbowx.envs.settings import AtariSettings, EnvSettings, GymSettings
 
-MOST_ENVIRONMENTS = 32
+MAX_ENVIRONMENTS = 32
 GYM_STEP_LIMIT = 100_000
-"""Stops a game in an environment that has no limit of its own."""
-STATES_A_PASS = 64
-MOST_REMEMBERED_STATES = 1 << 16
+"""Ends an episode in an environment that has no time limit."""
+STATES_PER_BATCH = 64
+MAX_CACHED_STATES = 1 << 16
 
 Values = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """All that a score depends on, but for the policy and the seed."""
+    """Everything that a score depends on, except the policy and the seed."""
 
     env: EnvSettings
     epsilon: float
@@ -36,12 +36,13 @@ class Protocol:
 
     @classmethod
     def of(cls, config: Config) -> "Protocol":
-        env, own = config.env.settings(evaluation=True), config.evaluation
+        env, evaluation = config.env.settings(evaluation=True), config.evaluation
         limit = (env.max_steps or GYM_STEP_LIMIT) if isinstance(env, GymSettings) else None
-        return cls(env, own.epsilon, own.noise and config.network.noisy, own.max_steps or limit)
+        noise = evaluation.noise and config.network.noisy
+        return cls(env, evaluation.epsilon, noise, evaluation.max_steps or limit)
 
     def describe(self) -> dict[str, Any]:
-        """Flat and ready for JSON. What shapes only the training signal is left out."""
+        """A flat dict for JSON, without the settings that matter only in training."""
         env = asdict(self.env)
         for name in ("reward_clip", "life_terminal", "max_steps"):
             env.pop(name, None)
@@ -50,7 +51,7 @@ class Protocol:
 
 @dataclass(frozen=True)
 class Scores:
-    """The raw return and the length in steps of each game."""
+    """The raw return and the length in steps of each episode."""
 
     returns: list[float]
     lengths: list[int]
@@ -69,21 +70,21 @@ class Scores:
         }
 
 
-def play_games(
+def play_episodes(
     policy: Policy | None,
     protocol: Protocol,
-    games: int,
+    episodes: int,
     seed: int,
     *,
     member: int | None = None,
     workers: int = 0,
     render: bool = False,
-    watch: Callable[[EnvPool, np.ndarray], None] | None = None,
+    watch: Callable[[EnvPool, np.ndarray], object] | None = None,
 ) -> Scores:
-    """Play exactly `games` games, at random if there is no policy.
+    """Play exactly `episodes` episodes, at random if there is no policy.
 
-    Each environment plays one game, so short games are no likelier to count than long ones.
-    `watch` is called before every step with the returns so far, and may raise to abandon the games.
+    Each environment plays one episode, so short episodes are no likelier to count than long ones.
+    `watch` is called before every step with the returns so far, and may raise to abandon the rest.
     """
     scores = Scores([], [])
     rng = np.random.default_rng(seed)
@@ -94,24 +95,24 @@ def play_games(
             return rng.integers(pool.spec.actions, size=np.count_nonzero(playing))
         return epsilon_greedy(values(pool.obs[playing]), protocol.epsilon, rng)
 
-    for first in range(0, games, MOST_ENVIRONMENTS):
-        count = min(MOST_ENVIRONMENTS, games - first)
+    for first in range(0, episodes, MAX_ENVIRONMENTS):
+        count = min(MAX_ENVIRONMENTS, episodes - first)
         with EnvPool(protocol.env, count, (seed, first + 1), min(workers, count), render) as pool:
             scores += _play_one_each(pool, choose, protocol.max_steps, watch)
     return scores
 
 
 def play_for(steps: int, play: Callable[[int, int], Scores], seed: int) -> Scores:
-    """Call ``play(games, seed)`` until `steps` steps have been played.
+    """Call ``play(episodes, seed)`` until `steps` steps have been played.
 
-    Every game that starts is finished and counted. Dropping the one that crosses the budget would
-    favour short games, so the budget may be overrun.
+    Every episode that starts is finished and counted. Dropping the one that crosses the budget
+    would favour short episodes, so the budget may be overrun.
     """
     scores = Scores([], [])
     while (left := steps - sum(scores.lengths)) > 0:
-        # At most doubling, so that a few short games cannot launch many long ones.
-        games = min(len(scores.lengths), left // max(scores.lengths, default=1))
-        scores += play(max(1, games), derive(seed, Stream.EVALUATION, len(scores.lengths)))
+        # The count at most doubles, so that a few short episodes cannot start many long ones.
+        episodes = min(len(scores.lengths), left // max(scores.lengths, default=1))
+        scores += play(max(1, episodes), derive(seed, Stream.EVALUATION, len(scores.lengths)))
     return scores
 
 
@@ -119,18 +120,18 @@ def _value_function(policy: Policy, protocol: Protocol, member: int | None, seed
     noise = torch.Generator(policy.device).manual_seed(seed) if protocol.noise else None
     values = partial(policy.values, member=member, noise=noise)
     # A user's module might give other values for the same observation.
-    homes = {type(module).__module__.partition(".")[0] for module in policy.modules()}
-    repeats = noise is None and homes <= {"rainbowx", "torch"}
+    packages = {type(module).__module__.partition(".")[0] for module in policy.modules()}
+    repeats = noise is None and packages <= {"rainbowx", "torch"}
     worthwhile = isinstance(protocol.env, AtariSettings) and policy.device.type == "cpu"
-    return _remembering(values) if repeats and worthwhile else values
+    return _cached(values) if repeats and worthwhile else values
 
 
-def _remembering(values: Values) -> Values:
-    """The longest games are those stuck in a loop, which need the network only once round it."""
+def _cached(values: Values) -> Values:
+    """Skips the network for repeated observations. The longest episodes are stuck in a loop."""
     known: dict[int, np.ndarray] = {}
 
     def recall(obs: np.ndarray) -> np.ndarray:
-        if len(known) > MOST_REMEMBERED_STATES:
+        if len(known) > MAX_CACHED_STATES:
             known.clear()
         keys = [hash(stack.tobytes()) for stack in obs]
         if new := {key: row for row, key in enumerate(keys) if key not in known}:
@@ -144,7 +145,7 @@ def _play_one_each(
     pool: EnvPool,
     choose: Callable[[EnvPool, np.ndarray], np.ndarray],
     max_steps: int | None,
-    watch: Callable[[EnvPool, np.ndarray], None] | None,
+    watch: Callable[[EnvPool, np.ndarray], object] | None,
 ) -> Scores:
     returns, lengths = np.zeros(pool.count), np.zeros(pool.count, int)
     playing, actions = np.ones(pool.count, bool), np.zeros(pool.count, np.int64)
@@ -156,8 +157,8 @@ def _play_one_each(
         step = pool.receive()
         returns += step.reward
         lengths += playing
-        for game in step.games:
-            returns[game.env], playing[game.env] = game.score, False
+        for episode in step.games:
+            returns[episode.env], playing[episode.env] = episode.score, False
     return Scores(returns.tolist(), lengths.tolist())
 
 
@@ -174,5 +175,5 @@ def held_states(config: Config) -> np.ndarray:
 
 
 def mean_best_value(policy: Policy, states: np.ndarray) -> float:
-    batches = (states[i : i + STATES_A_PASS] for i in range(0, len(states), STATES_A_PASS))
+    batches = np.split(states, range(STATES_PER_BATCH, len(states), STATES_PER_BATCH))
     return float(np.concatenate([policy.values(batch).max(1) for batch in batches]).mean())

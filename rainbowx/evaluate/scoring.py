@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tqdm import tqdm
@@ -13,7 +14,7 @@ from rainbowx.device.backends import find_device, torch_settings
 from rainbowx.envs.pool import probe
 from rainbowx.envs.settings import AtariSettings
 from rainbowx.errors import InputError
-from rainbowx.evaluate.episodes import Protocol, Scores, play_for, play_games
+from rainbowx.evaluate.episodes import Protocol, Scores, play_episodes, play_for
 from rainbowx.report.atari_scores import human_normalised, standard_game
 from rainbowx.store.models import SavedModel
 from rainbowx.system.machine import cpu_budget
@@ -28,7 +29,7 @@ def score(
 ) -> dict[str, Any]:
     """The scores of a trusted model, or of random play, under the protocol of `config`.
 
-    Each seed plays `config.evaluation.episodes` games or, if it is given, a budget of `steps`.
+    Each seed plays `config.evaluation.episodes` episodes, or for `steps` steps if that is given.
     With `members`, each member of the ensemble then plays from the same starts.
     """
     protocol, policy = Protocol.of(config), None
@@ -45,7 +46,7 @@ def score(
             workers = cpu_budget()
         if not (env.noop_max > 1 or env.sticky or protocol.epsilon or protocol.noise):
             logging.getLogger("rainbowx").warning(
-                "With no random no-ops, sticky actions, epsilon or noise, all games are the same."
+                "Without random no-ops, sticky actions, epsilon or noise, all episodes are equal."
             )
 
     def summarise(scores: Scores) -> dict[str, Any]:
@@ -53,26 +54,35 @@ def score(
         normalised = human_normalised(standard_game(described), summary["mean"])
         return {"mean": summary["mean"], "human_normalised": normalised, **summary}
 
-    def tick(*_: object) -> None:
-        bar.update()
+    def play(member: int | None, episodes: int, seed: int) -> Scores:
+        return play_episodes(
+            policy,
+            protocol,
+            episodes,
+            seed,
+            member=member,
+            workers=(workers or 0) if episodes > 1 else 0,
+            watch=lambda *_: bar.update(),
+        )
 
-    def play(member: int | None) -> dict[str, Any]:
-        def some(games: int, seed: int) -> Scores:
-            own = (workers or 0) if games > 1 else 0
-            return play_games(policy, protocol, games, seed, member=member, workers=own, watch=tick)
-
-        starts = [derive(seed, Stream.EVALUATION) for seed in seeds]
-        games = config.evaluation.episodes
-        each = [play_for(steps, some, start) if steps else some(games, start) for start in starts]
-        by_seed = [{"seed": seed, **summarise(own)} for seed, own in zip(seeds, each, strict=True)]
-        return {**summarise(sum(each, Scores([], []))), "seeds": by_seed}
+    def score_seeds(member: int | None) -> dict[str, Any]:
+        pooled, by_seed = Scores([], []), []
+        for seed in seeds:
+            start = derive(seed, Stream.EVALUATION)
+            if steps:
+                scores = play_for(steps, partial(play, member), start)
+            else:
+                scores = play(member, config.evaluation.episodes, start)
+            pooled += scores
+            by_seed.append({"seed": seed, **summarise(scores)})
+        return {**summarise(pooled), "seeds": by_seed}
 
     with (
         torch_settings(config.threads or 1, find_device(config.device), config.deterministic),
         tqdm(desc="Playing", unit=" steps", disable=None, leave=False) as bar,
     ):
-        result = play(None)
+        result = score_seeds(None)
         if members:
-            result["members"] = [play(member) for member in range(config.ensemble.members)]
+            result["members"] = [score_seeds(member) for member in range(config.ensemble.members)]
     source = {"model": model and str(model.path), "step": model and model.step}
     return {**result, "protocol": described, **source}

@@ -10,12 +10,18 @@ from scipy.stats import bootstrap
 TITLES = {"mean": "Mean", "median": "Median", "iqm": "IQM", "optimality_gap": "Optimality gap"}
 CONFIDENCE = 0.95
 RESAMPLES = 10_000
-_RESAMPLES_A_BATCH = 500
+_RESAMPLES_PER_BATCH = 500
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value, and its interval if there are runs enough for one."""
+    """An aggregate, with its 95% confidence interval.
+
+    Attributes:
+        value: The aggregate of the scores as they were given.
+        low: The interval's lower end, or None if some game has only one run.
+        high: The interval's upper end, or None likewise.
+    """
 
     value: float
     low: float | None = None
@@ -23,10 +29,18 @@ class Estimate:
 
 
 def aggregate(games: Sequence[ArrayLike], seed: int = 0) -> dict[str, Estimate]:
-    """The aggregates in `TITLES`, of the normalised scores [runs] of each game.
+    """The mean, median, interquartile mean and optimality gap of scores over several games.
 
-    Every game weighs the same, however many runs it has. Runs are resampled within each game, so a
-    game with one run would pass for certain: then there are no intervals.
+    Every game weighs the same, however many runs it has. Runs are resampled within each game. A
+    game with one run would seem to have no variance, so then there are no intervals.
+
+    Args:
+        games: For each game, the normalised score of each of its runs. The optimality gap is the
+            mean shortfall below a score of 1.
+        seed: Seeds the bootstrap's resampling.
+
+    Returns:
+        An `Estimate` under each of `mean`, `median`, `iqm` and `optimality_gap`.
     """
     samples = [np.sort(np.asarray(runs, float)) for runs in games]
     columns = [_statistics(*samples)]
@@ -35,7 +49,7 @@ def aggregate(games: Sequence[ArrayLike], seed: int = 0) -> dict[str, Estimate]:
             samples,
             _statistics,
             n_resamples=RESAMPLES,
-            batch=_RESAMPLES_A_BATCH,
+            batch=_RESAMPLES_PER_BATCH,
             confidence_level=CONFIDENCE,
             method="percentile",
             rng=np.random.default_rng(seed),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rainbowx.report.panels import PANELS, Panel
-from rainbowx.store.metrics import Row, foreign_row, read_metrics
+from rainbowx.store.metrics import Row, reading_metrics
 
 
 class Curve(NamedTuple):
@@ -27,13 +27,10 @@ class Band(NamedTuple):
 
 def read_curves(path: Path, axis: str) -> dict[str, Curve]:
     """A curve for each of `PANELS` and each key of the `train` rows. Empty if there are no rows."""
-    rows = read_metrics(path) if path.exists() else []
-    try:
+    with reading_metrics(path) as rows:
         keys = {key: None for row in rows if row["kind"] == "train" for key in row if key != "kind"}
         panels = {key: Panel("train", key, key) for key in keys} | PANELS
         return {name: read_curve(rows, panel, axis) for name, panel in panels.items() if rows}
-    except (KeyError, TypeError, ValueError) as error:
-        raise foreign_row(path, error) from None
 
 
 def read_curve(rows: Sequence[Row], panel: Panel, axis: str) -> Curve:
@@ -52,14 +49,14 @@ def smooth(curve: Curve, points: int) -> Curve:
     """At most `points` points: the means of x and y in equal spans of x, so that nothing lags."""
     distinct, bins = np.unique(curve.x, return_inverse=True)
     if len(distinct) > points:
-        share = (curve.x - distinct[0]) / (distinct[-1] - distinct[0])
-        bins = np.minimum((share * points).astype(int), points - 1)
+        fraction = (curve.x - distinct[0]) / (distinct[-1] - distinct[0])
+        bins = np.minimum((fraction * points).astype(int), points - 1)
     counts = np.bincount(bins)
     return Curve(*(np.bincount(bins, values)[counts > 0] / counts[counts > 0] for values in curve))
 
 
 def pool(curves: Sequence[Curve]) -> Band:
-    """Of two or more curves, joined by straight lines. None is extended past its own ends."""
+    """The band of two or more curves, interpolated linearly over the range that all cover."""
     first, last = max(curve.x[0] for curve in curves), min(curve.x[-1] for curve in curves)
     x = np.unique(np.concatenate([curve.x for curve in curves]))
     x = x[(first <= x) & (x <= last)]

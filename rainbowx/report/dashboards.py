@@ -1,39 +1,32 @@
-"""TensorBoard and Weights & Biases, each fed the rows of ``metrics.jsonl``."""
+"""TensorBoard and Weights & Biases, each fed the rows of ``metrics.jsonl``.
+
+When either opens, its `next_row` is the index of the first row that it does not have yet.
+"""
 
 import secrets
-from collections.abc import Mapping
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from textwrap import indent
 from time import time
-from typing import Any, Protocol
+from typing import Any
 
 from PIL import Image
 
+from rainbowx.config.run import Wandb
+from rainbowx.config.text import format_yaml
 from rainbowx.errors import InputError
 from rainbowx.store.files import write_atomically, writing
 from rainbowx.store.metrics import Row
 
-TENSORBOARD_VIDEO_SECONDS = 20
-"""TensorBoard plays only GIFs, and keeps them in memory."""
 
-
-@dataclass(frozen=True)
+@dataclass
 class Media:
-    """What may go with an evaluation's row."""
+    """What may go with an evaluation's row. `gif` is the start of `video`, for TensorBoard."""
 
     video: Path | None = None
+    gif: bytes | None = None
     frames: Image.Image | None = None
-
-
-class Dashboard(Protocol):
-    next_row: int
-    """When it opens: the index of the first row that it does not have."""
-
-    def send(self, index: int, row: Row, media: Media) -> None: ...
-
-    def close(self) -> None: ...
 
 
 def scalars(row: Row) -> dict[str, float]:
@@ -46,9 +39,9 @@ def scalars(row: Row) -> dict[str, float]:
 
 
 class TensorBoard:
-    """A new event file in `folder`, for a run that stands at `step` and has written `rows` rows."""
+    """A new event file in `folder`, for a run that has written `rows` rows by `step`."""
 
-    def __init__(self, folder: Path, config_text: str, step: int, rows: int) -> None:
+    def __init__(self, folder: Path, settings: dict[str, Any], rows: int, step: int) -> None:
         from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto.event_pb2 import SessionLog
         from tensorboardX.summary import text
@@ -58,22 +51,19 @@ class TensorBoard:
         self.next_row = rows if earlier else 0
         with writing(folder):
             folder.mkdir(exist_ok=True)
-            # Names count in seconds, so a quick resume would otherwise overwrite the last file.
+            # Files are named by the second, so a quick resume needs the suffix to get a new one.
             self._writer = EventsWriter(str(folder.absolute() / "events"), f".{earlier:04}")
         # This withdraws whatever an earlier process logged after its last checkpoint.
         self._write(step + 1 if earlier and step else 0, session_log=SessionLog(status="START"))
-        self._write(step, summary=text("config", indent(config_text, "    ")))
+        self._write(step, summary=text("config", indent(format_yaml(settings), "    ")))
 
     def send(self, index: int, row: Row, media: Media) -> None:
         values: list[Any] = [{"tag": k, "simple_value": v} for k, v in scalars(row).items()]
-        if media.video is not None:
-            from rainbowx.report.video import opening_as_gif
-
-            gif, size = opening_as_gif(media.video, TENSORBOARD_VIDEO_SECONDS)
-            values.append(_image_value("eval/video", gif, size))
+        if media.gif is not None:
+            values.append(_image_value("eval/video", media.gif))
         if media.frames is not None:
             media.frames.save(png := BytesIO(), "png")
-            values.append(_image_value("eval/frames", png.getvalue(), media.frames.size))
+            values.append(_image_value("eval/frames", png.getvalue()))
         self._write(row["step"], summary={"value": values})
 
     def close(self) -> None:
@@ -88,27 +78,20 @@ class TensorBoard:
             self._writer.flush()
 
 
-def _image_value(tag: str, content: bytes, size: tuple[int, int]) -> dict[str, Any]:
-    image = {"width": size[0], "height": size[1], "colorspace": 3, "encoded_image_string": content}
+def _image_value(tag: str, content: bytes) -> dict[str, Any]:
+    width, height = Image.open(BytesIO(content)).size
+    image = {"width": width, "height": height, "colorspace": 3, "encoded_image_string": content}
     return {"tag": tag, "image": image}
 
 
 class WeightsAndBiases:
     """The W&B run of the run in `folder`, which has written `rows` rows.
 
-    W&B cannot take rows back. Its own step is the row's index, so that a resumed run can skip
+    W&B cannot withdraw rows. Its internal step is the row's index, so that a resumed run can skip
     the rows that it has already sent, and charts are drawn against `step`.
     """
 
-    def __init__(
-        self,
-        folder: Path,
-        config: Mapping[str, Any],
-        rows: int,
-        project: str,
-        group: str | None,
-        name: str | None,
-    ) -> None:
+    def __init__(self, folder: Path, settings: dict[str, Any], rows: int, names: Wandb) -> None:
         import wandb
 
         id_file = folder / "wandb" / "id"
@@ -116,9 +99,9 @@ class WeightsAndBiases:
         run_id = id_file.read_text().strip() if known else secrets.token_hex(8)
         try:
             self._run = wandb.init(
-                project=project,
-                group=group,
-                name=name or folder.resolve().name,
+                project=names.project,
+                group=names.group,
+                name=names.name or folder.resolve().name,
                 id=run_id,
                 resume="allow" if known else None,
                 reinit="create_new",
@@ -130,11 +113,9 @@ class WeightsAndBiases:
                 f"Weights & Biases did not start: {error}\nTo log without a server, set "
                 "WANDB_MODE=offline."
             ) from None
-        with writing(id_file):
-            id_file.parent.mkdir(exist_ok=True)
         write_atomically(id_file, f"{run_id}\n".encode())
         # A run that is extended has a new budget.
-        self._run.config.update(dict(config), allow_val_change=True)
+        self._run.config.update(settings, allow_val_change=True)
         self._run.define_metric("*", step_metric="step")
         self.next_row = rows if known and self._run.offline else self._run.step
 

@@ -1,6 +1,5 @@
 """Short names that tell groups of runs apart."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -11,18 +10,19 @@ from typing import Any
 from rainbowx.config.loading import load_config
 from rainbowx.config.presets import layers, shipped_presets
 from rainbowx.config.schema import Config
+from rainbowx.report.text import format_setting
 from rainbowx.store.folder import FREE_ON_RESUME, RunFolder
 
-MOST_KEYS_IN_A_LABEL = 3
+MAX_KEYS_PER_LABEL = 3
 _INCIDENTAL = re.compile(r"seed|env\.(game|id)|evaluation\.(period|unit|states|max_share)")
 _PROTOCOL = re.compile(r"steps|updates|(env|evaluation)\..*|replay\.capacity|.*\.warmup_steps")
-"""What overlays and budgets change, which therefore says little about who the agent is."""
+"""The settings that overlays and budgets change. They say little about which agent a run is."""
 
 Flat = dict[str, Any]
 
 
 def decisive_settings(config: Config) -> Flat:
-    """By dotted key, all that a score depends on but the seed and the game."""
+    """The settings that a score depends on, by dotted key, except the seed and the game."""
     return {
         key: value
         for key, value in _flatten(config.model_dump(mode="json"))
@@ -33,7 +33,7 @@ def decisive_settings(config: Config) -> Flat:
 
 def choose_labels(methods: Sequence[Flat], groups: Sequence[list[RunFolder]]) -> list[str]:
     """A distinct label for each group of runs, whose decisive settings are in `methods`."""
-    # A sweep's `key=value` leaves out all that its runs share, so it holds only within the sweep.
+    # A sweep's `key=value` label omits what its runs share, so it is used only within that sweep.
     one_sweep = len({run.path.resolve().parent for runs in groups for run in runs}) == 1
     given = [_given_label(runs) for runs in groups]
     given = [
@@ -45,9 +45,9 @@ def choose_labels(methods: Sequence[Flat], groups: Sequence[list[RunFolder]]) ->
         yield given
         if len(methods) > 1:
             derived = _derived_labels(methods)
-            yield [own or label for own, label in zip(given, derived, strict=True)]
+            yield [name or fallback for name, fallback in zip(given, derived, strict=True)]
             yield derived
-        yield [_home(runs).name for runs in groups]
+        yield [_common_folder(runs).name for runs in groups]
         yield [runs[0].path.resolve().name for runs in groups]
         yield [str(runs[0].path) for runs in groups]
 
@@ -58,7 +58,7 @@ def _distinct(labels: list[str]) -> bool:
     return all(labels) and len(set(labels)) == len(labels)
 
 
-def _home(runs: list[RunFolder]) -> Path:
+def _common_folder(runs: list[RunFolder]) -> Path:
     """The folder that holds them. A sweep's folder says more than the name that it gave a run."""
     home = Path(os.path.commonpath([run.path.absolute() for run in runs])).resolve()
     return home.parent if re.search(r"-seed\d+$", home.name) else home
@@ -74,28 +74,28 @@ def _derived_labels(methods: Sequence[Flat]) -> list[str]:
     """Each method's nearest shipped agent, and the settings that set it apart from the others."""
     agents = [_nearest_agent(method) for method in methods]
     varied = _varied(methods)
-    if len(set(agents)) == 1 and len(varied) <= MOST_KEYS_IN_A_LABEL:
+    if len(set(agents)) == 1 and len(varied) <= MAX_KEYS_PER_LABEL:
         labels = [", ".join(_assignments(method, varied)) for method in methods]
         if _distinct(labels):
             return labels
     labels = []
     for method, agent in zip(methods, agents, strict=True):
-        among_kin = _varied([m for m, name in zip(methods, agents, strict=True) if name == agent])
+        among_peers = _varied([m for m, name in zip(methods, agents, strict=True) if name == agent])
         keys = [
             key
             for key in _varied([method, _agents()[agent]])
             if any(other.get(key) != method.get(key) for other in methods)
         ]
-        parts = _assignments(method, sorted(keys, key=lambda key: key not in among_kin))
-        if len(parts) > MOST_KEYS_IN_A_LABEL:
-            kept = MOST_KEYS_IN_A_LABEL - 1
+        parts = _assignments(method, sorted(keys, key=lambda key: key not in among_peers))
+        if len(parts) > MAX_KEYS_PER_LABEL:
+            kept = MAX_KEYS_PER_LABEL - 1
             parts[kept:] = [f"{len(parts) - kept} more changes"]
         labels.append(", ".join([agent, *parts]))
     return labels
 
 
 def _varied(methods: Sequence[Flat]) -> list[str]:
-    """The keys at which they differ. Where a slot's kind does, that stands for all of the slot."""
+    """The keys at which they differ. If a slot's kind differs, its other keys are left out."""
     keys = dict.fromkeys(key for method in methods for key in method)
     varied = [key for key in keys if any(m.get(key) != methods[0].get(key) for m in methods)]
     slots = tuple(key.removesuffix("kind") for key in varied if key.endswith(".kind"))
@@ -103,9 +103,7 @@ def _varied(methods: Sequence[Flat]) -> list[str]:
 
 
 def _assignments(method: Flat, keys: Sequence[str]) -> list[str]:
-    """As they are written after ``--set``."""
-    values = ((key.removesuffix(".kind"), method[key]) for key in keys if key in method)
-    return [f"{key}={text if isinstance(text, str) else json.dumps(text)}" for key, text in values]
+    return [format_setting(key.removesuffix(".kind"), method[key]) for key in keys if key in method]
 
 
 def _nearest_agent(method: Flat) -> str:

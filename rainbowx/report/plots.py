@@ -1,5 +1,6 @@
 """The figure of learning curves. It needs the `plot` extra."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import ceil, sqrt
 from pathlib import Path
@@ -16,11 +17,13 @@ from rainbowx.report.panels import Panel
 from rainbowx.report.style import COLORS, paper_figure
 
 PANEL_WIDTH_INCHES, PANEL_HEIGHT_INCHES = 2.7, 2.05
-MOST_MARKERS = 12
-GAMES_A_POINT, FEWEST_RETURN_POINTS = 10, 20
+MAX_MARKERS = 12
+EPISODES_PER_POINT, MIN_RETURN_POINTS = 10, 20
 SHORTEST_STUB = 0.05
-"""The least share of a run that is drawn beyond a band; the ends of seeds never quite match."""
+"""A run is drawn beyond its band only if that is more than this fraction of it."""
 DASHES = ("-", "--", ":", "-.")
+
+Look = dict[str, Any]
 
 
 class RunCurves(NamedTuple):
@@ -56,15 +59,14 @@ def plot_runs(
     }
     with paper_figure(path, width, height + 0.25) as figure:
         for index, (game, name) in enumerate(cells):
-            axes, own = figure.add_subplot(rows, columns, index + 1), _of_game(runs, game)
+            axes = figure.add_subplot(rows, columns, index + 1)
+            shown = [run for run in runs if run.game == game]
             for label, look in looks.items():
-                curves = [
-                    run.curves[name] for run in own if run.label == label and name in run.curves
-                ]
-                if curves := [curve for curve in curves if len(curve.x)]:
+                found = (run.curves.get(name) for run in shown if run.label == label)
+                if curves := [curve for curve in found if curve is not None and len(curve.x)]:
                     count = _return_points(curves, points) if name == "return" else points
-                    _draw(axes, curves, count, look, dots=len(own) == 1 and name == "return")
-            ends = [curve.x[-1] for run in own for curve in run.curves.values() if len(curve.x)]
+                    _draw(axes, curves, count, look, dots=len(shown) == 1 and name == "return")
+            ends = [curve.x[-1] for run in shown for curve in run.curves.values() if len(curve.x)]
             _label_x(axes, max(ends, default=0) or 1, timed)
             _label_y(axes, panels[name])
             if len(games) > 1:
@@ -72,22 +74,18 @@ def plot_runs(
         figure.align_ylabels()
         if title := games[0] if title is None and len(games) == 1 else title:
             figure.suptitle(fill(title, int(width * 12)))
-        _add_legend(figure, runs, games, looks)
-
-
-def _of_game(runs: Sequence[RunCurves], game: str) -> list[RunCurves]:
-    return [run for run in runs if run.game == game]
+        _add_legend(figure, runs, looks)
 
 
 def _return_points(curves: list[Curve], points: int) -> int:
-    """Single games are noisy, so a short run gets fewer points, each the mean of several."""
-    games = max(len(curve.x) for curve in curves)
-    return min(points, max(games // GAMES_A_POINT, FEWEST_RETURN_POINTS))
+    """Single episodes are noisy, so a short run gets fewer points, each the mean of several."""
+    episodes = max(len(curve.x) for curve in curves)
+    return min(points, max(episodes // EPISODES_PER_POINT, MIN_RETURN_POINTS))
 
 
-def _draw(axes: Axes, curves: list[Curve], points: int, look: dict[str, Any], dots: bool) -> None:
+def _draw(axes: Axes, curves: list[Curve], points: int, look: Look, dots: bool) -> None:
     def line(curve: Curve, **more: Any) -> None:
-        axes.plot(*curve, marker="o" if len(curve.x) <= MOST_MARKERS else "", **look, **more)
+        axes.plot(*curve, marker="o" if len(curve.x) <= MAX_MARKERS else "", **look, **more)
 
     smoothed = [smooth(curve, points) for curve in curves]
     if len(curves) == 1:
@@ -103,7 +101,7 @@ def _draw(axes: Axes, curves: list[Curve], points: int, look: dict[str, Any], do
     elif len(band.x):
         low, high = band.mean - band.error, band.mean + band.error
         axes.fill_between(band.x, low, high, color=look["color"], alpha=0.2, linewidth=0)
-    # Where only some seeds have got to, they are shown singly: a mean of fewer would jump.
+    # Beyond the band each seed is drawn alone, because a mean of fewer seeds would jump.
     for curve in smoothed:
         for part in outside(curve, band):
             if not len(band.x):
@@ -143,13 +141,11 @@ def _label_y(axes: Axes, panel: Panel) -> None:
         axes.set_ylim(0, high * 1.05)
 
 
-def _add_legend(
-    figure: Figure, runs: Sequence[RunCurves], games: list[str], looks: dict[str, dict[str, Any]]
-) -> None:
+def _add_legend(figure: Figure, runs: Sequence[RunCurves], looks: dict[str, Look]) -> None:
     """Below the panels, where it hides no curve."""
     entries, pooled = [], False
     for label in looks:
-        counts = {sum(run.label == label for run in _of_game(runs, game)) for game in games} - {0}
+        counts = Counter(run.game for run in runs if run.label == label).values()
         pooled |= max(counts) > 1
         number = " to ".join(map(str, sorted({min(counts), max(counts)})))
         seeds = f"{number} run{'s' * (max(counts) > 1)}"

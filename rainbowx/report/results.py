@@ -11,7 +11,7 @@ from rainbowx.report.comparison import label_groups
 from rainbowx.report.scores import Method, caveats
 from rainbowx.store.files import DamagedFileError
 from rainbowx.store.folder import RunFolder
-from rainbowx.store.metrics import Row, foreign_row, read_metrics
+from rainbowx.store.metrics import Row, reading_metrics
 
 
 class _Result(NamedTuple):
@@ -31,7 +31,7 @@ def collect_results(
 
     Args:
         at: The step to score each run at, finished or not. Otherwise it is a finished run's last.
-        training: Score the training games that ended in so many steps before, not an evaluation.
+        training: Score the training episodes of this many last steps, in place of an evaluation.
     """
     methods, notes = [], []
     for label, members in label_groups(runs).items():
@@ -59,8 +59,7 @@ def collect_results(
 
 def _read_result(run: RunFolder, config: Config, at: int | None, training: int | None) -> _Result:
     step = at or _last_step(run, config)
-    rows = read_metrics(run.metrics) if run.metrics.is_file() else []
-    try:
+    with reading_metrics(run.metrics) as rows:
         if training:
             return _Result(run, *_training_score(rows, config, step, training))
         # Environments step together, so an evaluation comes at the next multiple of their number.
@@ -78,8 +77,6 @@ def _read_result(run: RunFolder, config: Config, at: int | None, training: int |
         # The protocol as it was recorded, which an edit to config.yaml does not change.
         protocol = rows[-1]["protocol"] | {"episodes": len(rows[-1]["returns"])}
         return _Result(run, rows[-1]["mean"], protocol)
-    except (KeyError, TypeError) as error:
-        raise foreign_row(run.metrics, error) from None
 
 
 def _last_step(run: RunFolder, config: Config) -> int:
@@ -94,14 +91,14 @@ def _last_step(run: RunFolder, config: Config) -> int:
 def _training_score(rows: list[Row], config: Config, step: int, span: int) -> tuple[float, Row]:
     if (reached := rows[-1]["step"] if rows else 0) < step:
         raise _LeftOut(f"it has reached only step {reached:,}")
-    games = (row for row in rows if row["kind"] == "episode")
-    returns = [row["return"] for row in games if step - span < row["step"] <= step]
+    episodes = (row for row in rows if row["kind"] == "episode")
+    returns = [row["return"] for row in episodes if step - span < row["step"] <= step]
     if not returns:
-        raise _LeftOut(f"no training game ended in the {span:,} steps up to step {step:,}")
+        raise _LeftOut(f"no training episode ended in the {span:,} steps up to step {step:,}")
     env = config.env.model_dump(
         mode="json", exclude={"count", "workers", "reward_clip", "life_terminal", "eval_kwargs"}
     )
-    return fmean(returns), {**env, "training_games_of_last_steps": span}
+    return fmean(returns), {**env, "training_episodes_of_last_steps": span}
 
 
 def _shared_protocol(results: Sequence[_Result]) -> Row:

@@ -13,7 +13,7 @@ from rainbowx.report.aggregates import CONFIDENCE, TITLES
 from rainbowx.report.scores import Method
 from rainbowx.report.style import COLORS, paper_figure
 
-PANELS_A_ROW = 4
+PANELS_PER_ROW = 4
 LABEL_CHARACTERS = 32
 
 
@@ -22,7 +22,7 @@ def draw_scores(methods: Sequence[Method], path: Path) -> None:
     scored = [method for method in methods if method.aggregates]
     shown = scored or methods
     panels = list(TITLES) if scored else sorted({game for m in methods for game in m.scores})
-    columns, rows = min(len(panels), PANELS_A_ROW), ceil(len(panels) / PANELS_A_ROW)
+    columns, rows = min(len(panels), PANELS_PER_ROW), ceil(len(panels) / PANELS_PER_ROW)
     size = (1.4 + 1.7 * max(columns, 2), 0.3 + rows * (0.55 + 0.32 * len(shown)))
     with paper_figure(path, *size) as figure:
         grid = figure.subplots(rows, columns, sharey=True, squeeze=False).flatten()

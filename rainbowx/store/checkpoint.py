@@ -1,4 +1,4 @@
-"""Checkpoints on disk: numbered folders, each of which appears whole or not at all."""
+"""Checkpoints on disk: numbered folders, each of which is written atomically."""
 
 import logging
 import shutil
@@ -13,7 +13,6 @@ from rainbowx.errors import InputError
 from rainbowx.replay import Replay, SnapshotError
 from rainbowx.store.files import DamagedFileError, read_arrays, sync_folder, write_arrays, writing
 
-FORMAT, VERSION = "checkpoint", 1
 STATE_FILE, REPLAY_FILE = "state.safetensors", "replay.bin"
 KEPT = 2
 
@@ -22,7 +21,7 @@ logger = logging.getLogger("rainbowx")
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Everything that a run needs to go on. Arrays are grouped by the part that they belong to."""
+    """Everything that a run needs to resume. Arrays are grouped by the part that they belong to."""
 
     arrays: Mapping[str, Mapping[str, np.ndarray]]
     details: dict[str, Any]
@@ -42,14 +41,14 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> Path:
     partial = folder / "partial"
     arrays = {
         f"{part}/{name}": array
-        for part, own in checkpoint.arrays.items()
-        for name, array in own.items()
+        for part, group in checkpoint.arrays.items()
+        for name, array in group.items()
     }
     try:
         with writing(final):
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
-        write_arrays(partial / STATE_FILE, FORMAT, VERSION, arrays, checkpoint.details)
+        write_arrays(partial / STATE_FILE, "checkpoint", arrays, checkpoint.details)
         with writing(partial / REPLAY_FILE):
             checkpoint.replay.save(partial / REPLAY_FILE)
         with writing(final):
@@ -63,7 +62,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> Path:
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:
-    """The newest checkpoint that is whole, or None if there are none at all.
+    """The newest undamaged checkpoint, or None if there are none at all.
 
     Damaged ones are named and set aside. If all are damaged, it raises and changes nothing.
     """
@@ -82,14 +81,13 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
             broken.rename(folder / f"damaged-{copies}-{broken.name}")
         return checkpoint
     if damaged:
-        raise InputError(
-            "\n".join([*damaged.values(), "No earlier checkpoint holds any training."])
-        )
+        causes = "\n".join(damaged.values())
+        raise InputError(f"{causes}\nNo earlier checkpoint holds any training.")
     return None
 
 
 def _read(path: Path) -> Checkpoint:
-    flat, details = read_arrays(path / STATE_FILE, FORMAT, VERSION)
+    flat, details = read_arrays(path / STATE_FILE, "checkpoint")
     arrays: dict[str, dict[str, np.ndarray]] = {}
     for key, array in flat.items():
         part, _, name = key.partition("/")

@@ -84,7 +84,7 @@ def export_onnx(model: SavedModel, path: Path, trust_code: bool = False) -> None
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter warns of packages that it could use, and of its own deprecated parts."""
+    """The exporter warns of packages that it could use, and of deprecations inside torch."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)

@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and that can tell when they have been damaged."""
+"""Atomic writes, and files of arrays with a format, a version and a checksum."""
 
 import json
 import os
@@ -6,19 +6,20 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from rainbowx.errors import InputError, RunError
+from rainbowx.store.migrations import Arrays, Details, current_version, migrate
 
 METADATA_KEY = "rainbowx"
 
 
 class DamagedFileError(InputError):
-    """A file is not what was written."""
+    """A file's contents are not those that were written."""
 
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(f"{path} is damaged: {cause}.")
@@ -34,16 +35,17 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """What was at `path` stays until all of `content` is on disk."""
+    """The old file at `path` stays until all of `content` is on disk."""
     with replacing(path) as file:
         file.write(content)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` if the block ends well."""
+    """A file to write, which takes the place of `path` unless the block raises."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
+        path.parent.mkdir(exist_ok=True)
         try:
             with partial.open("wb") as file:
                 yield file
@@ -65,42 +67,34 @@ def sync_folder(folder: Path) -> None:
 
 
 def write_arrays(
-    path: Path, form: str, version: int, arrays: Mapping[str, np.ndarray], details: Any
+    path: Path, file_format: str, arrays: Mapping[str, np.ndarray], details: Details
 ) -> None:
-    """A safetensors file whose metadata holds its format, `details` as JSON, and a checksum."""
+    """Write a safetensors file whose metadata holds its format, `details` and a checksum."""
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    header = {"format": form, "version": version, "details": details}
+    header = {"format": file_format, "version": current_version(file_format), "details": details}
     header["crc32"] = _checksum(header, arrays)
     write_atomically(path, save(arrays, {METADATA_KEY: json.dumps(header)}))
 
 
-def read_arrays(path: Path, form: str, version: int) -> tuple[dict[str, np.ndarray], Any]:
-    """The arrays and the details that `write_arrays` was given."""
+def read_arrays(path: Path, file_format: str) -> tuple[Arrays, Details]:
+    """The arrays and the details that `write_arrays` was given, in the current version."""
     try:
         with safe_open(path, "numpy") as file:
-            text = (file.metadata() or {}).get(METADATA_KEY)
-            if text is None:
-                raise DamagedFileError(path, "it has no rainbowx metadata, or is another program's")
-            header = json.loads(text)
+            if METADATA_KEY not in (file.metadata() or {}):
+                raise ValueError("it has no rainbowx metadata, or is another program's")
+            header = json.loads(file.metadata()[METADATA_KEY])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        whole = header.pop("crc32") == _checksum(header, arrays)
-    except DamagedFileError:
-        raise
+        if header.pop("crc32") != _checksum(header, arrays):
+            raise ValueError("its checksum does not match")
     except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedFileError(path, error) from None
-    if not whole:
-        raise DamagedFileError(path, "its checksum does not match")
-    if header["format"] != form:
-        raise InputError(f"{path} holds a {header['format']}, not a {form}.")
-    if header["version"] != version:
-        raise InputError(
-            f"{path} has version {header['version']} of its format, and this release reads "
-            f"version {version}. Upgrade rainbowx."
-        )
+    if header["format"] != file_format:
+        raise InputError(f"{path} holds a {header['format']}, not a {file_format}.")
+    migrate(path, file_format, header["version"], arrays, header["details"])
     return arrays, header["details"]
 
 
-def _checksum(header: Any, arrays: Mapping[str, np.ndarray]) -> int:
+def _checksum(header: object, arrays: Mapping[str, np.ndarray]) -> int:
     checksum = zlib.crc32(json.dumps(header).encode())
     for name, array in sorted(arrays.items()):
         checksum = zlib.crc32(f"{name} {array.dtype.str} {array.shape}".encode(), checksum)

@@ -16,12 +16,12 @@ from rainbowx.config.schema import Config
 from rainbowx.config.text import format_yaml, read_yaml
 from rainbowx.errors import InputError
 from rainbowx.store.files import DamagedFileError, write_atomically
+from rainbowx.store.migrations import current_version, migrate
 
-RECORD_VERSION = 1
 # The settings that cannot change what has been learned so far.
 FREE_ON_RESUME = re.compile(
-    r"steps|updates|device|threads|graphs|compile|deterministic|env\.workers|(log|checkpoint)\..*"
-    r"|evaluation\.(on_interrupt|video)"
+    r"steps|updates|device|threads|graphs|kernels|compile|deterministic|env\.workers"
+    r"|(log|checkpoint)\..*|evaluation\.(on_interrupt|video)"
 )
 
 
@@ -39,6 +39,15 @@ class RunFolder:
         self.snapshots = self.path / "snapshots"
         self.label = self.path / "label.txt"
 
+    def snapshot(self, step: int) -> Path:
+        return self.snapshots / f"step-{step:010}.safetensors"
+
+    def video(self, step: int) -> Path:
+        return self.path / "videos" / f"step-{step:010}.mp4"
+
+    def has_metrics(self) -> bool:
+        return self.metrics.exists() and self.metrics.stat().st_size > 0
+
     def read_config(self) -> Config:
         """The run's config. Nothing that it names is imported."""
         if not self.config.is_file():
@@ -54,11 +63,10 @@ class RunFolder:
             return {}
         try:
             record: dict[str, Any] = json.loads(self.record.read_bytes())
-            version = record["version"]
-        except (ValueError, KeyError, TypeError) as error:
+            version = record.pop("version")
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DamagedFileError(self.record, error) from None
-        if version != RECORD_VERSION:
-            raise InputError(f"{self.record} is of a newer format, {version}. Upgrade rainbowx.")
+        migrate(self.record, "record", version, {}, record)
         return record
 
     def is_finished(self, config: Config) -> bool:
@@ -83,7 +91,7 @@ class RunFolder:
                 raise InputError(f"{part} exists, but is not of a run that can be continued.")
 
     def check_budget(self, config: Config, step: int) -> None:
-        """Refuse a budget that a run at `step` has left behind."""
+        """Refuse a budget that a run at `step` has already passed."""
         if config.steps and step >= config.steps + config.env.count:
             raise InputError(f"{self.path} is already at step {step:,}, past this budget.")
 
@@ -98,7 +106,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self, new: bool = False) -> Iterator[None]:
-        """Make the folder, and keep other processes out of it. The lock dies with this process."""
+        """Make the folder, and keep other processes out of it. The lock ends with this process."""
         lock, new = self.path / ".lock", new or not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -124,7 +132,7 @@ class RunFolder:
         write_atomically(self.config, format_yaml(config.model_dump(mode="json")).encode())
 
     def write_record(self, record: dict[str, Any]) -> None:
-        text = json.dumps({**record, "version": RECORD_VERSION}, indent=2)
+        text = json.dumps({**record, "version": current_version("record")}, indent=2)
         write_atomically(self.record, f"{text}\n".encode())
 
 

@@ -3,10 +3,12 @@
 import json
 import logging
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rainbowx.errors import InputError
 from rainbowx.store.files import DamagedFileError, writing
 
 Row = dict[str, Any]
@@ -47,7 +49,7 @@ class MetricsWriter:
 def read_metrics(path: Path) -> list[Row]:
     """All rows. A last line that is still being written, or that a crash cut short, is left out."""
     rows = []
-    lines = path.read_bytes().splitlines(keepends=True)
+    lines = path.read_bytes().splitlines(keepends=True) if path.is_file() else []
     for number, line in enumerate(lines, 1):
         try:
             rows += [json.loads(line)] if line.strip() else []
@@ -57,6 +59,12 @@ def read_metrics(path: Path) -> list[Row]:
     return rows
 
 
-def foreign_row(path: Path, error: Exception) -> DamagedFileError:
-    """The error for a row that is valid JSON, but in which a reader met `error`."""
-    return DamagedFileError(path, f"a row is not as training writes them ({error!r})")
+@contextmanager
+def reading_metrics(path: Path) -> Iterator[list[Row]]:
+    """Gives all rows. If the block fails on a malformed one, the error names the file."""
+    try:
+        yield read_metrics(path)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise DamagedFileError(path, f"a row is not as training writes them ({error!r})") from None

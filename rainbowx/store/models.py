@@ -22,8 +22,6 @@ from rainbowx.store.files import read_arrays, write_arrays
 from rainbowx.store.folder import require_trust
 from rainbowx.store.snapshots import find_model
 
-FORMAT, VERSION = "model", 1
-
 
 @dataclass(frozen=True)
 class SavedModel:
@@ -53,11 +51,11 @@ class SavedModel:
 def read_model(path: str | os.PathLike[str]) -> SavedModel:
     """A model file, or the latest model of a run folder."""
     path = find_model(Path(path))
-    weights, details = read_arrays(path, FORMAT, VERSION)
-    seen = details["observations"]
-    seen |= {"frame_shape": tuple(seen["frame_shape"]), "dtype": np.dtype(seen["dtype"])}
+    weights, details = read_arrays(path, "model")
+    spec = details["observations"]
+    spec |= {"frame_shape": tuple(spec["frame_shape"]), "dtype": np.dtype(spec["dtype"])}
     config = validate(details["config"])
-    return SavedModel(path, config, ObservationSpec(**seen), details["step"], weights)
+    return SavedModel(path, config, ObservationSpec(**spec), details["step"], weights)
 
 
 def load_policy(
@@ -65,7 +63,11 @@ def load_policy(
 ) -> Policy:
     """The policy in a model file, or the latest one of a run folder: ``policy(obs) -> actions``.
 
-    A model with its own encoder or kind of return imports that code, and needs `trust_code`.
+    Args:
+        path: A model file, or a run folder.
+        device: Where the policy computes: `cpu`, `auto`, `cuda` or `cuda:i`.
+        trust_code: Whether to import the custom encoder or kind of return that the model names.
+            Importing runs that code, so without this such a model is refused.
     """
     return read_model(path).policy(device, trust_code)
 
@@ -78,11 +80,11 @@ def write_model(
         "observations": {**asdict(spec), "dtype": spec.dtype.name},
         "step": step,
     }
-    write_arrays(path, FORMAT, VERSION, finite_arrays(network.state_dict()), details)
+    write_arrays(path, "model", finite_arrays(network.state_dict()), details)
 
 
 def finite_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
-    """The tensors on the host. It raises rather than let broken weights replace good ones."""
+    """The tensors as arrays. It raises if one is not finite, so that it replaces no good file."""
     arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
     for name, array in arrays.items():
         if not np.isfinite(array).all():

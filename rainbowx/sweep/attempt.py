@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,7 @@ LOCK_WAIT_SECONDS = 120
 TAIL_BYTES = 4096
 BAD_INPUT = 2
 
-_runs_on_gpu: Counter[int] = Counter()
+_runs_on_gpu: Counter[int | None] = Counter()
 _placing = Lock()
 
 
@@ -41,13 +41,14 @@ def attempt(job: Job, cwd: Path, at_once: int, stopping: Callable[[], bool]) -> 
     """Start or continue a run, and wait for it. Once `stopping()` is true, it saves and ends.
 
     Args:
+        job: The run.
         cwd: Where the config's relative paths and modules are found.
         at_once: The runs that share this machine.
+        stopping: Says whether the sweep is being stopped.
     """
-    folder, deadline = job.folder, monotonic() + LOCK_WAIT_SECONDS
+    folder = job.folder
     try:
-        while folder.is_in_use() and monotonic() < deadline and not stopping():
-            sleep(POLL_SECONDS)
+        wait_for_locks([job], stopping)
         if stopping():
             return Failure("It was stopped.")
         with _placed(job, at_once) as options:
@@ -58,16 +59,24 @@ def attempt(job: Job, cwd: Path, at_once: int, stopping: Callable[[], bool]) -> 
                 folder.write_config(job.config)
                 if job.label:
                     write_atomically(folder.label, f"{job.label}\n".encode())
-            code, last_words = _train(job, options, cwd, stopping)
+            code, last_message = _train(job, options, cwd, stopping)
         if folder.is_finished(job.config):
             return None
     except (InputError, RunError, OSError) as error:
         return Failure(str(error), isinstance(error, InputError))
     if code == BAD_INPUT and not folder.checkpoints.exists() and not folder.is_in_use():
-        # The run never began, so its config must not bar a corrected one.
+        # The run never began, so its config must not block a corrected one.
         folder.config.unlink(missing_ok=True)
-    ending = f"It was killed by signal {-code}." if code < 0 else last_words
+    ending = f"It was killed by signal {-code}." if code < 0 else last_message
     return Failure(ending or f"It exited with {code}.", code == BAD_INPUT)
+
+
+def wait_for_locks(jobs: Iterable[Job], stopping: Callable[[], bool] = lambda: False) -> None:
+    """Wait, for a limited time, until no trainer holds the folder of any of the jobs."""
+    deadline = monotonic() + LOCK_WAIT_SECONDS
+    for job in jobs:
+        while job.folder.is_in_use() and monotonic() < deadline and not stopping():
+            sleep(POLL_SECONDS)
 
 
 def read_tail(path: Path, start: int = 0) -> str:
@@ -80,19 +89,16 @@ def read_tail(path: Path, start: int = 0) -> str:
 
 @contextmanager
 def _placed(job: Job, at_once: int) -> Iterator[list[str]]:
-    """The options that put a run on the least busy GPU, with its share of the cores as workers."""
+    """The options that put a run on the least busy GPU, with workers on its part of the cores."""
     config = job.config
     with _placing:
         gpu = min(usable_gpus(config), key=lambda index: _runs_on_gpu[index], default=None)
-        _runs_on_gpu.update([] if gpu is None else [gpu])
-    if gpu is None:
-        yield []
-        return
+        _runs_on_gpu[gpu] += 1
     workers = config.env.workers
     if workers is None and isinstance(config.env, AtariEnv) and config.env.count > 1:
         workers = max(0, cpu_budget() // at_once - (config.threads or 1))
     try:
-        yield ["--device", f"cuda:{gpu}", "--set", f"env.workers={workers}"]
+        yield [] if gpu is None else ["--device", f"cuda:{gpu}", "--set", f"env.workers={workers}"]
     finally:
         with _placing:
             _runs_on_gpu[gpu] -= 1

@@ -15,16 +15,16 @@ from rainbowx.store.checkpoint import KEPT
 from rainbowx.sweep.plan import Job
 from rainbowx.system.machine import cpu_budget, free_memory_bytes
 
-ATARI_BYTES_A_PIXEL = 0.51
-"""Of a compressed frame, in the busiest game measured. The mean over games is about 0.2."""
+ATARI_BYTES_PER_PIXEL = 0.51
+"""For a compressed frame of the busiest game measured. The mean over games is about 0.2."""
 TRANSITION_BYTES = 80
 PROCESS_BYTES = 1 << 30
 """Torch, the networks and the environments."""
-GPU_BYTES_A_RUN = 2 << 30
-MOST_RUNS_A_GPU = 4
+GPU_BYTES_PER_RUN = 2 << 30
+MAX_RUNS_PER_GPU = 4
 ENCODER_BYTES = {"mlp": 1 << 20, "conv": 8 << 20, "data-efficient": 8 << 20}
 LARGE_NETWORK_BYTES = 32 << 20
-NETWORKS_IN_A_CHECKPOINT = 4
+NETWORKS_PER_CHECKPOINT = 4
 """Online, target, and the optimiser's two moments."""
 
 
@@ -38,13 +38,13 @@ class Footprint:
 
     @classmethod
     def of(cls, config: Config) -> "Footprint":
-        members, own = config.ensemble.members, config.checkpoint
+        members, saving = config.ensemble.members, config.checkpoint
         network = members * ENCODER_BYTES.get(config.network.encoder.kind, LARGE_NETWORK_BYTES)
         steps = inf if config.initial.replay else config.steps or inf
         transition = _frame_bytes(config) + TRANSITION_BYTES
         replay = int(min(config.replay.capacity, steps) * transition)
-        snapshots = (getattr(config, own.unit) or 0) // (own.snapshot_period or inf)
-        checkpoint = replay + NETWORKS_IN_A_CHECKPOINT * network
+        snapshots = (getattr(config, saving.unit) or 0) // (saving.snapshot_period or inf)
+        checkpoint = replay + NETWORKS_PER_CHECKPOINT * network
         return cls(PROCESS_BYTES + replay, checkpoint, int(2 + snapshots) * network)
 
 
@@ -72,38 +72,38 @@ def usable_gpus(config: Config) -> range:
 
 
 def runs_that_fit(jobs: Sequence[Job]) -> int:
-    """By cores, memory and GPUs, reckoned for the most demanding run."""
+    """How many of the most demanding run fit in the cores, the memory and the GPUs."""
     limits, cores, memory = [len(jobs)], cpu_budget(), free_memory_bytes()
     for config in (job.config for job in jobs):
         limits.append(cores // ((config.threads or 1) + (config.env.workers or 0)))
         limits.append(memory // Footprint.of(config).memory)
         if gpus := usable_gpus(config):
-            each = min(gpu_memories()[gpu] for gpu in gpus) // GPU_BYTES_A_RUN
-            limits.append(len(gpus) * min(each, MOST_RUNS_A_GPU))
+            each = min(gpu_memories()[gpu] for gpu in gpus) // GPU_BYTES_PER_RUN
+            limits.append(len(gpus) * min(each, MAX_RUNS_PER_GPU))
     return max(1, min(limits))
 
 
 def check_disk(jobs: Sequence[Job], out: Path, at_once: int, drop_replay: bool) -> None:
-    """A run keeps two checkpoints, and has a third while it writes one."""
+    """Refuse a sweep that will not fit. A run keeps two checkpoints, and a third while it saves."""
     sizes = [Footprint.of(job.config) for job in jobs]
     checkpoints = sorted((size.checkpoint for size in sizes), reverse=True)
-    lean = sum(size.models for size in sizes) + (KEPT + 1) * sum(checkpoints[:at_once])
-    need = lean if drop_replay else lean + KEPT * sum(checkpoints[at_once:])
+    least = sum(size.models for size in sizes) + (KEPT + 1) * sum(checkpoints[:at_once])
+    need = least if drop_replay else least + KEPT * sum(checkpoints[at_once:])
     room = shutil.disk_usage(out).free + sum(
         file.stat().st_size for job in jobs for file in job.folder.checkpoints.glob("*/*")
     )
     if need > room:
-        saving = f" With --drop-replay it needs {lean / 1e9:,.1f} GB." if lean < need else ""
+        hint = f" With --drop-replay it needs {least / 1e9:,.1f} GB." if least < need else ""
         raise InputError(
             f"The sweep needs about {need / 1e9:,.1f} GB of disk, and {out} has room for "
-            f"{room / 1e9:,.1f} GB.{saving} Lower replay.capacity or --jobs, or add "
+            f"{room / 1e9:,.1f} GB.{hint} Lower replay.capacity or --jobs, or add "
             "--no-disk-check to start anyway."
         )
 
 
 def _frame_bytes(config: Config) -> float:
     if isinstance(config.env, AtariEnv):
-        return prod(config.env.size) * ATARI_BYTES_A_PIXEL
+        return prod(config.env.size) * ATARI_BYTES_PER_PIXEL
     return _gym_frame_bytes(config.env.model_dump_json())
 
 

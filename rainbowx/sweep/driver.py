@@ -1,4 +1,4 @@
-"""Seeing a sweep's runs through: skipping, retrying, tidying up and stopping."""
+"""Running a sweep's jobs to the end, with retries, and stopping them on a signal."""
 
 import shutil
 from collections import Counter
@@ -62,5 +62,5 @@ def drop_checkpoints(job: Job) -> None:
 def _outcome(future: Pending) -> Failure | None:
     try:
         return future.result()
-    except Exception as error:  # Dask raises whatever befell the task or its workers.
+    except Exception as error:  # Dask raises any error of the task or of its workers.
         return Failure(f"{type(error).__name__}: {error}")

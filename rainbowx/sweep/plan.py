@@ -16,8 +16,8 @@ from rainbowx.config.text import parse_yaml
 from rainbowx.errors import InputError
 from rainbowx.store.folder import RunFolder
 
-MOST_RUNS = 10_000
-LONGEST_NAME = 120
+MAX_RUNS = 10_000
+MAX_NAME_LENGTH = 120
 BASELINE = "baseline"
 
 Settings = Sequence[tuple[str, Any]]
@@ -40,8 +40,8 @@ class Job:
         folder = self.folder
         folder.check(self.config)
         folder.check_budget(self.config, folder.read_record().get("step", 0))
-        begun = folder.metrics.exists() and folder.metrics.stat().st_size
-        if begun and not folder.checkpoints.exists() and not folder.is_finished(self.config):
+        dropped = folder.has_metrics() and not folder.checkpoints.exists()
+        if dropped and not folder.is_finished(self.config):
             raise InputError(
                 f"{folder.path} cannot be continued: its checkpoints have been dropped. "
                 "Choose another --out."
@@ -60,15 +60,18 @@ def plan_sweep(
     """Every combination, seed by seed, so that a sweep that is cut short covers all its games.
 
     Args:
-        tasks: Settings that each name a game or an environment. If empty, the config's own.
-        seeds: If empty, the config's own.
+        out: The folder that gets a folder for each run.
+        tasks: Settings that each name a game or an environment. If empty, the config names it.
+        seeds: The seeds. If empty, the config's seed is used.
         varied: For `preset` or a dotted key, its values as the user wrote them.
+        presets: The presets that all runs share.
+        overrides: The settings that all runs share.
         ablations: Keys and values as written. Each alone makes a variant, beside the baseline.
     """
     changes = [{}, *({key: text} for key, text in ablations)]
     total = prod(len(axis) or 1 for axis in (tasks, seeds, changes, *varied.values()))
-    if total > MOST_RUNS:
-        raise InputError(f"That is {total:,} runs, and a sweep may have {MOST_RUNS:,}.")
+    if total > MAX_RUNS:
+        raise InputError(f"That is {total:,} runs, and a sweep may have {MAX_RUNS:,}.")
     variants = []
     namings = [[task] for task in tasks] or [[]]
     for task, values, change in product(namings, product(*varied.values()), changes):
@@ -111,12 +114,12 @@ def _configure(choice: Mapping[str, str], presets: Sequence[str], overrides: Set
         raise InputError(f"With {where}: {error}" if where else str(error)) from None
     if not config.env.name:
         raise InputError("Say what to train on, as in --games pong breakout or --env CartPole-v1.")
-    # Equal bits need equal threads, so they cannot depend on the machine or on its other runs.
+    # Results depend on the number of threads, so it must not vary with the machine or its load.
     return config if config.threads else amend(config, [("threads", 1)])
 
 
 def _stack(presets: Sequence[str], varied: str) -> list[str]:
-    """A varied agent goes beneath the overlays that all runs share. Anything else goes on top."""
+    """A varied agent comes before the shared overlays, so they still apply. Others come last."""
 
     def is_agent(name: str) -> bool:
         return any(layer.is_agent for layer in layers(name))
@@ -129,7 +132,7 @@ def _stack(presets: Sequence[str], varied: str) -> list[str]:
 def _job(out: Path, config: Config, choice: Mapping[str, str], plain_label: str) -> Job:
     parts = [text if key == "preset" else f"{key}={text}" for key, text in choice.items()]
     plain = "-".join([config.env.name, *parts])
-    name = re.sub(r"[^\w.=+-]+|^[.-]+", "_", plain, flags=re.ASCII)[:LONGEST_NAME]
+    name = re.sub(r"[^\w.=+-]+|^[.-]+", "_", plain, flags=re.ASCII)[:MAX_NAME_LENGTH]
     if name != plain:
         name = f"{name.strip('_')}-{zlib.crc32(plain.encode(errors='replace')):08x}".lstrip(".-")
     label = ", ".join(parts) or plain_label

@@ -4,18 +4,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
-from time import monotonic, sleep
 from typing import Protocol
 from uuid import uuid4
 
 from rainbowx.errors import InputError, RunError
-from rainbowx.sweep.attempt import LOCK_WAIT_SECONDS, POLL_SECONDS, Failure, attempt
+from rainbowx.sweep.attempt import Failure, attempt, wait_for_locks
 from rainbowx.sweep.plan import Job
 
 CONNECT_SECONDS = 10
 
 
 class Pending(Protocol):
+    """What the futures of threads and of Dask have in common."""
+
     def done(self) -> bool: ...
 
     def result(self) -> Failure | None: ...
@@ -70,10 +71,7 @@ class DaskPool:
         # Dask cancels the tasks of a client that has gone, whether it left or was killed.
         with suppress(OSError):
             self._client.close()
-        deadline = monotonic() + LOCK_WAIT_SECONDS
-        for job in self._jobs:
-            while job.folder.is_in_use() and monotonic() < deadline:
-                sleep(POLL_SECONDS)
+        wait_for_locks(self._jobs)
 
 
 def _attempt_on_worker(job: Job, cwd: Path, key: str) -> Failure | None:

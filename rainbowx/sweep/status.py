@@ -11,7 +11,7 @@ from rainbowx.sweep.attempt import read_tail
 from rainbowx.sweep.plan import Job
 
 BAR_PERIOD_SECONDS, LINE_PERIOD_SECONDS = 2, 30
-MOST_RUNS_NAMED = 4
+MAX_RUNS_NAMED = 4
 
 
 class Status:
@@ -19,7 +19,7 @@ class Status:
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._began = self._shown = monotonic()
-        self._at_first = {job.name: _share_done(job) for job in jobs}
+        self._at_first = {job.name: _fraction_done(job) for job in jobs}
         self._bar = tqdm(
             total=1, bar_format="{desc}", dynamic_ncols=True, disable=None, leave=False
         )
@@ -29,13 +29,13 @@ class Status:
         if now - self._shown < (LINE_PERIOD_SECONDS if self._bar.disable else BAR_PERIOD_SECONDS):
             return
         self._shown, total = now, len(self._at_first)
-        shares = {job.name: _share_done(job) for job in unfinished}
-        left = len(shares) - sum(shares.values())
-        parts = [f"{1 - left / total:.0%}", f"{total - len(shares)} of {total} runs ended"]
+        fractions = {job.name: _fraction_done(job) for job in unfinished}
+        left = len(fractions) - sum(fractions.values())
+        parts = [f"{1 - left / total:.0%}", f"{total - len(fractions)} of {total} runs ended"]
         if (gained := total - left - sum(self._at_first.values())) > 1e-9:
             parts.append(f"{tqdm.format_interval(left / gained * (now - self._began))} left")
-        moving = [f"{n} {share:.0%}" for n, share in shares.items() if share > self._at_first[n]]
-        parts += moving[:MOST_RUNS_NAMED] + ["..."] * (len(moving) > MOST_RUNS_NAMED)
+        moving = [f"{n} {done:.0%}" for n, done in fractions.items() if done > self._at_first[n]]
+        parts += moving[:MAX_RUNS_NAMED] + ["..."] * (len(moving) > MAX_RUNS_NAMED)
         (self.say if self._bar.disable else self._bar.set_description_str)(", ".join(parts))
 
     def say(self, line: str) -> None:
@@ -46,7 +46,7 @@ class Status:
         self._bar.close()
 
 
-def _share_done(job: Job) -> float:
+def _fraction_done(job: Job) -> float:
     tail = read_tail(job.folder.metrics)
     step, updates = (
         max(map(int, re.findall(rf'"{key}": (\d+)', tail)), default=0)

@@ -1,34 +1,102 @@
-"""The events of a run."""
+"""The events of a run, and what a callback may use of the trainer."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Generic, Protocol, TypeVar
 
+from rainbowx.config.schema import Config
+from rainbowx.store.folder import RunFolder
 from rainbowx.store.metrics import Row
-
-if TYPE_CHECKING:
-    from rainbowx.train.trainer import Trainer
+from rainbowx.train.loop import Loop
 
 
-class Callback:
-    """Override the events that you need. Rows are those of ``metrics.jsonl``."""
+class TrainerView(Protocol):
+    """The part of a `Trainer` that a callback may use.
 
-    def on_start(self, trainer: "Trainer") -> None:
-        """Before the first step, also of a resumed run."""
+    Attributes:
+        config: The run's settings.
+        folder: The run folder. Its `path` is where a callback may keep files.
+        loop: Holds the run's `envs`, `replay`, `learner` and `policy`.
+    """
 
-    def on_step(self, trainer: "Trainer") -> None:
-        """After every environment has taken a step. Call ``trainer.stop()`` to end the run."""
+    config: Config
+    folder: RunFolder
+    loop: Loop
 
-    def on_episode(self, trainer: "Trainer", row: Row) -> None:
-        """A whole game has ended."""
+    @property
+    def step(self) -> int:
+        """The steps taken so far, over all environments."""
 
-    def on_train(self, trainer: "Trainer", row: Row) -> None:
-        """A `train` row has been written."""
+    @property
+    def spent(self) -> float:
+        """The fraction of the budget that is spent."""
 
-    def on_evaluation(self, trainer: "Trainer", row: Row) -> None:
-        """An evaluation has ended."""
+    @property
+    def signalled(self) -> bool:
+        """Whether a signal is waiting to stop the run. A slow callback should then return."""
 
-    def on_checkpoint(self, trainer: "Trainer", path: Path) -> None:
-        """A checkpoint is on disk."""
+    def stop(self) -> None:
+        """End the run after this step, with an evaluation and a checkpoint. It can be resumed."""
 
-    def on_end(self, trainer: "Trainer") -> None:
-        """`run` is about to return or raise."""
+    def save(self) -> None:
+        """Write a checkpoint and the latest model. Call it between steps, as from `on_step`."""
+
+
+# This lets an override annotate `trainer` as either a `TrainerView` or a whole `Trainer`.
+AnyTrainer = TypeVar("AnyTrainer", bound=TrainerView)
+
+
+class Callback(Generic[AnyTrainer]):
+    """Subclass it, override the events that you need, and pass an instance to the `Trainer`."""
+
+    def on_start(self, trainer: AnyTrainer) -> None:
+        """Called before the first step of a new or a resumed run.
+
+        Args:
+            trainer: The trainer. `TrainerView` lists what a callback may use of it.
+        """
+
+    def on_step(self, trainer: AnyTrainer) -> None:
+        """Called after every environment has taken a step.
+
+        Args:
+            trainer: The trainer. Its `stop()` ends the run.
+        """
+
+    def on_episode(self, trainer: AnyTrainer, row: Row) -> None:
+        """Called when a training episode has ended.
+
+        Args:
+            trainer: The trainer.
+            row: The `episode` row of ``metrics.jsonl``, with the `return` and the `length`.
+        """
+
+    def on_train(self, trainer: AnyTrainer, row: Row) -> None:
+        """Called once in each `log.period`.
+
+        Args:
+            trainer: The trainer.
+            row: The `train` row of ``metrics.jsonl``, with the `loss` and the other metrics.
+        """
+
+    def on_evaluation(self, trainer: AnyTrainer, row: Row) -> None:
+        """Called when an evaluation has ended.
+
+        Args:
+            trainer: The trainer.
+            row: The `eval` row of ``metrics.jsonl``, with the `returns` and their `mean`.
+        """
+
+    def on_checkpoint(self, trainer: AnyTrainer, path: Path) -> None:
+        """Called when a checkpoint is on disk.
+
+        Args:
+            trainer: The trainer.
+            path: The checkpoint's folder.
+        """
+
+    def on_end(self, trainer: AnyTrainer) -> None:
+        """Called just before `Trainer.run` returns or raises.
+
+        Args:
+            trainer: The trainer.
+        """

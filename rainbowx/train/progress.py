@@ -7,7 +7,7 @@ from time import monotonic
 
 from tqdm import tqdm
 
-RECENT_GAMES = 16
+RECENT_EPISODES = 16
 LINE_PERIOD_SECONDS = 10
 _BAR = "{percentage:3.0f}%|{bar}| {desc}"
 
@@ -16,7 +16,7 @@ class Progress:
     """Shows how far a run is, its speed, its recent score and the time left."""
 
     def __init__(self) -> None:
-        self.scores: deque[float] = deque(maxlen=RECENT_GAMES)
+        self.scores: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._bar = (
             tqdm(total=1, bar_format=_BAR, dynamic_ncols=True) if sys.stderr.isatty() else None
         )
@@ -24,7 +24,7 @@ class Progress:
         self._printed = -float("inf")
 
     def show(self, step: int, done: float, steps_per_second: float) -> None:
-        """`done` is the share of the budget that is spent."""
+        """`done` is the fraction of the budget that is spent."""
         now, done = monotonic(), min(done, 1)
         self._marks.append((now, done))
         then, done_then = self._marks[0]

@@ -1,8 +1,8 @@
 """A run in its folder: the loop, with its logs, evaluations, checkpoints and stops."""
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,14 +14,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from rainbowx.config.fields import Unit
 from rainbowx.config.schema import Config
 from rainbowx.config.seeds import Stream, derive
 from rainbowx.device.backends import open_backend, torch_settings
-from rainbowx.envs.pool import EnvPool, probe
+from rainbowx.envs.pool import probe
 from rainbowx.errors import InputError, RunError
-from rainbowx.evaluate.episodes import Protocol, held_states, mean_best_value, play_games
+from rainbowx.evaluate.episodes import Protocol, held_states, mean_best_value, play_episodes
 from rainbowx.store.checkpoint import read_checkpoint, write_checkpoint
-from rainbowx.store.files import writing
 from rainbowx.store.folder import RunFolder, dated_folder
 from rainbowx.store.metrics import MetricsWriter, Row
 from rainbowx.store.models import write_model
@@ -30,14 +30,14 @@ from rainbowx.train.callbacks import Callback
 from rainbowx.train.journal import Journal, Window
 from rainbowx.train.loop import Loop
 from rainbowx.train.observers import build_observers
-from rainbowx.train.resources import MemoryWatch, share_cpu
+from rainbowx.train.resources import MemoryWatch, split_cpu, training_envs
 from rainbowx.train.signals import Interrupted, catching_signals
 
 MEMORY_CHECK_STEPS = 1_000
 
 
 @dataclass
-class Evaluations:
+class EvaluationState:
     """What the run remembers of its evaluations."""
 
     periods: int = 0
@@ -52,11 +52,17 @@ class Trainer:
     It seeds torch's global generator, and sets torch's thread count until it is closed.
 
     Args:
-        out: A new, dated folder under ``runs/`` if None.
-        began: The `time.monotonic()` that the rows' `seconds` count from, if not now.
+        config: The run's settings, from `load_config`.
+        out: The run folder. If None, a new folder under ``runs/`` is named for the date.
+        callbacks: The `Callback` objects to call at each event, in this order.
+        began: The `time.monotonic()` that the rows' `seconds` count from. If None, it is now.
 
     Attributes:
-        loop: Has the run's `envs`, `replay`, `learner` and `policy`.
+        config: The run's settings.
+        folder: The run folder. Its `path` is a `Path`.
+        loop: Holds the run's `envs`, `replay`, `learner` and `policy`.
+        device: The torch device that the run learns on.
+        resumed_from: The step of the checkpoint that it started from, or None for a new run.
     """
 
     def __init__(
@@ -70,7 +76,7 @@ class Trainer:
         if not config.env.name:
             raise InputError("There is nothing to train on: set env.game or env.id.")
         self.config = config
-        self._callbacks = [*build_observers(config), *callbacks]
+        self._callbacks: list[Callback[Trainer]] = [*build_observers(config), *callbacks]
         self._signals: list[int] = []
         self._stopping = False
         backend = open_backend(config.device, config.graphs)
@@ -80,7 +86,7 @@ class Trainer:
             stack.enter_context(folder.locked(new=out is None))
             folder.check(config)
             saved = read_checkpoint(folder.checkpoints)
-            if saved is None and folder.metrics.exists() and folder.metrics.stat().st_size:
+            if saved is None and folder.has_metrics():
                 raise InputError(
                     f"{folder.path} holds a run, but {folder.checkpoints} has no checkpoint to "
                     "continue from. To start from its weights, set initial.model and a new --out."
@@ -89,11 +95,10 @@ class Trainer:
             if saved:
                 folder.check_budget(config, details["progress"]["step"])
             threads = details["threads"] if details.get("device") == self.device.type else None
-            self.cpu = share_cpu(config, self.device.type == "cuda", threads)
+            self.cpu = split_cpu(config, self.device.type == "cuda", threads)
             stack.enter_context(torch_settings(self.cpu.threads, self.device, config.deterministic))
-            seed, settings = derive(config.seed, Stream.ENVIRONMENTS), config.env.settings()
-            envs = EnvPool(settings, config.env.count, seed, self.cpu.workers, config.log.live)
-            self.loop = Loop(config, stack.enter_context(envs), backend, saved)
+            envs = stack.enter_context(training_envs(config, self.cpu))
+            self.loop = Loop(config, envs, backend, saved)
             self.resumed_from = self.step if saved else None
             if probe(config.env.settings(evaluation=True)) != envs.spec:
                 raise InputError("env.eval_kwargs must not change the observations or the actions.")
@@ -103,18 +108,19 @@ class Trainer:
             stack.callback(writer.close)
             window = Window(**details.get("window", {}))
             self._journal = Journal(self.loop, writer, began - details.get("seconds", 0), window)
-            self._evaluations = Evaluations(**details.get("evaluations", {}))
-            self._sittings = [*details.get("sittings", []), self._describe_sitting()]
+            self._evaluations = EvaluationState(**details.get("evaluations", {}))
+            self._launches = [*details.get("launches", []), self._describe_launch()]
             self._saved_at = monotonic()
             self._stack = stack.pop_all()
 
     @property
     def step(self) -> int:
+        """The steps taken so far, over all environments."""
         return self.loop.progress.step
 
     @property
     def spent(self) -> float:
-        """The share of the budget that is spent."""
+        """The fraction of the budget that is spent."""
         return self.config.spent(self.step, self.loop.learner.updates)
 
     @property
@@ -143,7 +149,7 @@ class Trainer:
         return self._evaluations.latest
 
     def stop(self) -> None:
-        """End the run after this step, with an evaluation and a checkpoint. It can be continued."""
+        """End the run after this step, with an evaluation and a checkpoint. It can be resumed."""
         self._stopping = True
 
     def save(self) -> None:
@@ -158,19 +164,20 @@ class Trainer:
             "evaluations": asdict(self._evaluations),
             "threads": self.cpu.threads,
             "device": self.device.type,
-            "sittings": self._sittings,
+            "launches": self._launches,
         }
         journal.writer.sync()
         path = write_checkpoint(folder.checkpoints, replace(checkpoint, details=details))
         self._write_model(folder.model)
         record = {"step": self.step, "updates": self.loop.learner.updates}
         finished = self.spent >= 1 and self._is_evaluated()
-        folder.write_record({"finished": finished, **record, "sittings": self._sittings})
+        folder.write_record({"finished": finished, **record, "launches": self._launches})
         self._saved_at = began
         journal.leave_out(monotonic() - began)
-        self._tell("on_checkpoint", path)
+        self._notify("on_checkpoint", path)
 
     def close(self) -> None:
+        """End the workers and release the run folder. Leaving a ``with`` block calls it."""
         self._stack.close()
 
     def __enter__(self) -> Self:
@@ -182,32 +189,34 @@ class Trainer:
     def _train(self) -> None:
         config, loop, journal = self.config, self.loop, self._journal
         memory = MemoryWatch(loop.replay, config.steps and config.steps - self.step)
-        snapshots, next_memory_check = self._snapshot_periods(), self.step + MEMORY_CHECK_STEPS
+        snapshot_every = config.checkpoint.snapshot_period, config.checkpoint.unit
+        snapshots = self._periods(*snapshot_every)
+        next_memory_check = self.step + MEMORY_CHECK_STEPS
         journal.restart_stopwatch()
         while self.spent < 1 and not self._stopping:
             self._evaluate_if_due()
             if monotonic() - self._saved_at >= config.checkpoint.period_seconds:
                 self.save()
             self._obey_signals()
-            for game in loop.advance(self._after_update):
-                self._tell("on_episode", journal.episode(game))
+            for episode in loop.advance(self._after_update):
+                self._notify("on_episode", journal.episode(episode))
             if journal.train_row_is_due():
-                self._tell("on_train", journal.train())
-            if (periods := self._snapshot_periods()) > snapshots:
+                self._notify("on_train", journal.train())
+            if (periods := self._periods(*snapshot_every)) > snapshots:
                 snapshots = periods
-                self._write_model(self.folder.snapshots / f"step-{self.step:010}.safetensors")
-            self._tell("on_step")
+                self._write_model(self.folder.snapshot(self.step))
+            self._notify("on_step")
             if self.step >= next_memory_check:
                 next_memory_check = self.step + MEMORY_CHECK_STEPS
                 if reason := memory.check():
                     self.save()
                     raise RunError(f"Stopped, because {reason}. {self._how_to_resume()}")
 
-    def _after_update(self, figures: dict[str, float] | None) -> None:
-        if figures is not None:
-            self._journal.gather(figures)
+    def _after_update(self, metrics: dict[str, float] | None) -> None:
+        if metrics is not None:
+            self._journal.gather(metrics)
         if self.config.log.unit == "updates" and self._journal.train_row_is_due():
-            self._tell("on_train", self._journal.train())
+            self._notify("on_train", self._journal.train())
 
     def _finish(self) -> None:
         if self._is_evaluated():
@@ -217,44 +226,43 @@ class Trainer:
             scores = self._evaluate()
             window = self._journal.window
             if (window.step, window.updates) != (self.step, self.loop.learner.updates):
-                self._tell("on_train", self._journal.train(closing=True))
+                self._notify("on_train", self._journal.train(closing=True))
             self._evaluations.periods = self._evaluation_periods()
-            self._keep(scores)
+            self._record_evaluation(scores)
         self.save()
 
     def _pause(self, number: int) -> None:
         self.save()
         if self.config.evaluation.on_interrupt and number == SIGINT:
-            # It comes after the checkpoint, so a resume drops its row. Another signal skips it.
+            # This row comes after the checkpoint, so a resume drops it. A second signal skips it.
             self._signals.clear()
             with suppress(Interrupted):
-                self._tell("on_evaluation", self._journal.write("eval", self._evaluate()))
+                self._notify("on_evaluation", self._journal.write("eval", self._evaluate()))
         raise Interrupted(number, f"Stopped at step {self.step:,}. {self._how_to_resume()}")
 
     def _evaluate_if_due(self) -> None:
-        state, share = self._evaluations, self.config.evaluation.max_share
+        state, fraction = self._evaluations, self.config.evaluation.max_share
         if (periods := self._evaluation_periods()) > state.periods:
-            if share is None or state.steps_played <= share * self.step:
-                self._keep(self._evaluate())
+            if fraction is None or state.steps_played <= fraction * self.step:
+                self._record_evaluation(self._evaluate())
                 self._write_model(self.folder.model)
             state.periods = periods
 
     def _evaluate(self) -> dict[str, Any]:
-        config, policy, began = self.config, self.loop.policy, monotonic()
+        config, policy = self.config, self.loop.policy
         protocol, seed = Protocol.of(config), derive(config.seed, Stream.EVALUATION, self.step)
-        # Nothing that a user's environment or module draws here may change what is learned.
-        with torch.random.fork_rng([]):
-            games, workers = config.evaluation.episodes, self.cpu.workers
-            workers = workers if workers > 1 else 0
-            scores = play_games(
-                policy, protocol, games, seed, workers=workers, watch=self._obey_signals
+        episodes = config.evaluation.episodes
+        workers = self.cpu.workers if self.cpu.workers > 1 else 0
+        # A user's environment or module may use torch's global generator, which training also uses.
+        with self._untimed(), torch.random.fork_rng([]):
+            scores = play_episodes(
+                policy, protocol, episodes, seed, workers=workers, watch=self._obey_signals
             )
             q = mean_best_value(policy, self._held_states) if config.evaluation.states else None
-        self._journal.leave_out(monotonic() - began)
         updates = self.loop.learner.updates
         return {"updates": updates, **scores.summary(), "q": q, "protocol": protocol.describe()}
 
-    def _keep(self, scores: dict[str, Any]) -> None:
+    def _record_evaluation(self, scores: dict[str, Any]) -> None:
         state = self._evaluations
         # Of equally good models, the later has had more training.
         if state.best_mean is None or scores["mean"] >= state.best_mean:
@@ -262,8 +270,14 @@ class Trainer:
             state.best_mean = scores["mean"]
         state.latest = self._journal.write("eval", scores)
         state.steps_played += sum(scores["lengths"])
+        with self._untimed():
+            self._notify("on_evaluation", state.latest)
+
+    @contextmanager
+    def _untimed(self) -> Iterator[None]:
+        """Keeps the block's time out of `steps_per_second`."""
         began = monotonic()
-        self._tell("on_evaluation", state.latest)
+        yield
         self._journal.leave_out(monotonic() - began)
 
     @cached_property
@@ -275,31 +289,28 @@ class Trainer:
         return latest is not None and latest["step"] == self.step
 
     def _evaluation_periods(self) -> int:
-        own = self.config.evaluation
-        return self.loop.clock(own.unit) // own.period if own.period else 0
+        return self._periods(self.config.evaluation.period, self.config.evaluation.unit)
 
-    def _snapshot_periods(self) -> int:
-        own = self.config.checkpoint
-        return self.loop.clock(own.unit) // own.snapshot_period if own.snapshot_period else 0
+    def _periods(self, period: int | None, unit: Unit) -> int:
+        """How many whole periods have passed."""
+        return self.loop.clock(unit) // period if period else 0
 
     def _obey_signals(self, *_: object) -> None:
         if self._signals:
             raise Interrupted(self._signals[0])
 
-    def _tell(self, event: str, *arguments: object) -> None:
+    def _notify(self, event: str, *arguments: object) -> None:
         for callback in self._callbacks:
             getattr(callback, event)(self, *arguments)
 
     def _write_model(self, path: Path) -> None:
-        with writing(path):
-            path.parent.mkdir(exist_ok=True)
         write_model(path, self.loop.policy.network, self.config, self.loop.spec, self.step)
 
     def _how_to_resume(self) -> str:
         trust = " --trust-code" if self.config.named_code() else ""
         return f"Continue with: rainbowx train --resume {quote(str(self.folder.path))}{trust}"
 
-    def _describe_sitting(self) -> dict[str, Any]:
+    def _describe_launch(self) -> dict[str, Any]:
         gpu = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else None
         where = {"device": str(self.device), "gpu": gpu, **asdict(self.cpu)}
         return {"from_step": self.step, **where, **describe_machine()}

@@ -5,7 +5,7 @@ import numpy as np
 from rainbowx.benchmarks import replay, tree
 
 
-def test_every_figure_is_measured(monkeypatch):
+def test_every_kind_of_work_is_measured(monkeypatch):
     for module in (replay, tree):
         monkeypatch.setattr(module, "BATCH_SIZES", (32,))
     monkeypatch.setattr(tree, "CAPACITIES", (1000,))

@@ -10,7 +10,7 @@ import pytest
 import rainbowx as rx
 from rainbowx.envs.settings import AtariSettings, GymSettings
 from rainbowx.evaluate import episodes as evaluation
-from rainbowx.evaluate.episodes import Protocol, play_games
+from rainbowx.evaluate.episodes import Protocol, play_episodes
 from tests.envs.toys import Counter
 
 made = itertools.count()
@@ -29,18 +29,18 @@ def evaluate(cli, *args):
     return json.loads(out)
 
 
-def test_short_games_do_not_crowd_out_long_ones():
+def test_short_episodes_do_not_crowd_out_long_ones():
     protocol = Protocol(GymSettings(f"{__name__}:ShortOrLong"), 1, False, None)
-    assert fmean(play_games(None, protocol, 4, seed=0).returns) == pytest.approx(50.5)
+    assert fmean(play_episodes(None, protocol, 4, seed=0).returns) == pytest.approx(50.5)
 
 
-def test_a_budget_counts_only_whole_games_and_chatter_stays_out_of_the_json(cli):
+def test_a_budget_counts_only_whole_episodes_and_chatter_stays_out_of_the_json(cli):
     toy = ("--random", "--env", "tests.envs.toys:Counter", "--set", "env.kwargs.trouble=print")
     assert evaluate(cli, *toy, "--steps", 1)["lengths"] == [3]
     assert evaluate(cli, *toy, "--steps", 100)["returns"] == [8] * 34
 
 
-def test_games_differ_and_the_protocol_is_recorded(cli, pong_run):
+def test_episodes_differ_and_the_protocol_is_recorded(cli, pong_run):
     result = evaluate(
         cli, pong_run, "--episodes", 10, "--set", "env.workers=0", "env.max_frames=200"
     )
@@ -50,7 +50,7 @@ def test_games_differ_and_the_protocol_is_recorded(cli, pong_run):
     assert recorded.items() <= result["protocol"].items()
 
 
-def test_a_smoke_run_is_scored_on_whole_games(cli, pong_run):
+def test_a_smoke_run_is_scored_on_whole_episodes(cli, pong_run):
     result = evaluate(cli, pong_run, "--episodes", 1, "--set", "env.sticky=0.25")
     assert result["lengths"][0] > 700 and result["mean"] < -15
     assert result["human_normalised"] == pytest.approx((result["mean"] + 20.7) / 35.3)
@@ -97,9 +97,9 @@ def test_named_code_needs_trust(cli, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--episodes", 0], "episodes"),
+        (["--episodes", 0], "evaluation.episodes"),
         (["--steps", "1.5"], "whole number"),
-        (["--epsilon", 2], "epsilon"),
+        (["--epsilon", 2], "evaluation.epsilon"),
         (["--set", "network.hidden=3"], "not part of the protocol"),
         (["--set", "env.full_action_set=true"], "actions=18"),
     ],
@@ -109,7 +109,7 @@ def test_bad_input_is_named(cli, pong_run, options, cause):
     assert (code, out) == (2, "") and cause in err
 
 
-def test_a_stuck_game_needs_the_network_only_once_round_its_loop(pong_run, monkeypatch):
+def test_a_stuck_episode_needs_the_network_only_once_round_its_loop(pong_run, monkeypatch):
     policy, passes = rx.load_policy(pong_run), []
 
     def values(obs, **_):
@@ -121,11 +121,11 @@ def test_a_stuck_game_needs_the_network_only_once_round_its_loop(pong_run, monke
     protocol, seen = Protocol(AtariSettings("breakout"), 0, False, 300), []
 
     def play():
-        play_games(policy, protocol, 2, 0, watch=lambda pool, _: seen.append(crc32(pool.obs)))
+        play_episodes(policy, protocol, 2, 0, watch=lambda pool, _: seen.append(crc32(pool.obs)))
 
     play()
     assert sum(passes) < 300
     passes.clear()
-    monkeypatch.setattr(evaluation, "_remembering", lambda values: values)
+    monkeypatch.setattr(evaluation, "_cached", lambda values: values)
     play()
     assert sum(passes) == 600 and seen[:300] == seen[300:] and len(set(seen)) > 5

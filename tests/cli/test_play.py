@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import rainbowx as rx
-from rainbowx.evaluate import videos as films
-from rainbowx.report.window import Window
+from rainbowx.evaluate import videos
+from rainbowx.evaluate.window import VideoWindow
 from rainbowx.store.models import read_model, write_model
 from rainbowx.store.snapshots import find_snapshots
 
@@ -26,16 +26,16 @@ def test_a_video_has_a_picture_for_each_step_and_depends_on_the_seed(cli, cartpo
         assert code == 0
         return lengths(out)
 
-    games = play("a.mp4", 0)
+    episodes = play("a.mp4", 0)
     with av.open(tmp_path / "a.mp4") as video:
-        assert len(games) == 2 and video.streams.video[0].frames == sum(games)
+        assert len(episodes) == 2 and video.streams.video[0].frames == sum(episodes)
         assert video.streams.video[0].average_rate == 50
-    assert play("b.gif", 0) == games != play("c.mp4", 1)
+    assert play("b.gif", 0) == episodes != play("c.mp4", 1)
 
 
-def test_snapshots_make_one_captioned_film(cli, pong_run, tmp_path, monkeypatch):
-    captions, captioned = [], films.captioned
-    monkeypatch.setattr(films, "captioned", lambda *a: captions.append(a[1:]) or captioned(*a))
+def test_snapshots_make_one_captioned_video(cli, pong_run, tmp_path, monkeypatch):
+    captions, captioned = [], videos.captioned
+    monkeypatch.setattr(videos, "captioned", lambda *a: captions.append(a[1:]) or captioned(*a))
     options = ["--max-steps", 3, "--video", tmp_path / "a.gif"]
     assert cli("play", pong_run, "--snapshots", *options)[0] == 0
     assert captions == [(f"after {n} steps", "score 0") for n in (128, 256) for _ in range(3)]
@@ -55,7 +55,7 @@ def test_snapshots_are_spread_evenly(tmp_path, most, chosen):
 
 
 def test_the_window_outlives_an_environment_and_esc_closes_it(cli, cartpole_run, monkeypatch):
-    shown, show = [], Window.show
+    shown, show = [], VideoWindow.show
 
     def spy(window, image):
         show(window, image)
@@ -63,7 +63,7 @@ def test_the_window_outlives_an_environment_and_esc_closes_it(cli, cartpole_run,
         if len(shown) == 5:
             pygame.event.post(pygame.event.Event(pygame.KEYDOWN, key=pygame.K_ESCAPE))
 
-    monkeypatch.setattr(Window, "show", spy)
+    monkeypatch.setattr(VideoWindow, "show", spy)
     code, out, _ = cli("play", cartpole_run, "--episodes", 9, "--max-steps", 3, "--fps", 1000)
     assert (code, lengths(out), shown) == (0, [3], [True] * 5)
     assert not pygame.display.get_init()
@@ -93,10 +93,10 @@ def test_named_code_runs_only_if_trusted(cli, cartpole_run, tmp_path, monkeypatc
     ("options", "message"),
     [
         (["--video", "model.safetensors"], "must end in .mp4 or .gif"),
-        (["--episodes", "0"], "--episodes"),
-        (["--epsilon", "nan"], "--epsilon"),
-        (["--fps", "0"], "--fps"),
-        (["--seed", "-1"], "--seed"),
+        (["--episodes", "0"], "argument --episodes:"),
+        (["--epsilon", "nan"], "argument --epsilon:"),
+        (["--fps", "0"], "argument --fps:"),
+        (["--seed", "-1"], "argument --seed:"),
         (["nowhere"], "no model at nowhere"),
         ([".", "--snapshots"], "checkpoint.snapshot_period"),
     ],
@@ -107,7 +107,7 @@ def test_bad_input(cli, cartpole_run, tmp_path, monkeypatch, options, message):
     assert code == 2 and message in error
 
 
-def test_a_film_is_of_one_game(cli, cartpole_run, pong_run, tmp_path):
+def test_a_video_is_of_one_game(cli, cartpole_run, pong_run, tmp_path):
     code, _, error = cli("play", cartpole_run, pong_run, "--video", tmp_path / "a.mp4")
     assert code == 2 and "plays pong, not CartPole-v1" in error
 
@@ -117,7 +117,8 @@ def test_a_runs_own_video_is_not_replaced(cli, cartpole_run, tmp_path):
     video = run / "videos" / "step-0000000256.mp4"
     video.parent.mkdir()
     video.write_text("kept")
-    assert cli("play", run, "--video", video)[0] == 2
+    code, _, error = cli("play", run, "--video", video)
+    assert code == 2 and "a video that a run recorded" in error
     assert video.read_text() == "kept"
 
 

@@ -85,7 +85,7 @@ def test_labels_stay_text(cli, tmp_path, drawn):
     [
         (["--out", "run/metrics.jsonl"], "must end in .png"),
         (["--out", "run/config.yaml/a.png"], "Cannot write"),
-        (["--points", "0"], "--points"),
+        (["--points", "0"], "argument --points:"),
         (["--panels", "los"], "Did you mean 'loss'"),
         (["nowhere"], "nowhere"),
     ],
@@ -104,7 +104,7 @@ def test_foreign_rows_name_their_file(cli, tmp_path, row):
     assert code == 2 and "metrics.jsonl is damaged" in error
 
 
-def test_auxiliary_losses_and_other_logged_figures_have_panels(cli, tmp_path, drawn):
+def test_auxiliary_losses_and_other_logged_metrics_have_panels(cli, tmp_path, drawn):
     fake_run(tmp_path / "plain", [1])
     row = {"kind": "train", "updates": 1, "beta": 0.4, "loss_member_0": 9}
     rows = [{**row, "step": n, "loss_moment_changes_1": 1 / n} for n in (1, 2)]

@@ -106,14 +106,14 @@ def test_an_evaluation_counts_at_the_step_that_it_was_due(cli, tmp_path):
     assert report(cli, tmp_path, "--at", "20k")["groups"]["a"]["games"]["pong"]["mean"] == 5
 
 
-def test_training_games_are_scored_over_a_span_that_is_complete(cli, tmp_path):
-    games = {100: 1, 200: 2, 300: 4, 400: 8}
-    rows = (json.dumps({"kind": "episode", "step": s, "return": r}) for s, r in games.items())
+def test_training_episodes_are_scored_over_a_span_that_is_complete(cli, tmp_path):
+    returns = {100: 1, 200: 2, 300: 4, 400: 8}
+    rows = (json.dumps({"kind": "episode", "step": s, "return": r}) for s, r in returns.items())
     write_run(tmp_path / "a", finished=False).metrics.write_text("\n".join(rows))
     group = report(cli, tmp_path, "--at", 300, "--training", 200)["groups"]["a"]
     assert group["games"]["pong"]["mean"] == 3 and group["games"]["pong"]["human_normalised"]
     assert "only step 400" in cli("report", tmp_path, "--at", 500, "--training", 200)[2]
-    assert "no training game" in cli("report", tmp_path, "--at", 90, "--training", 50)[2]
+    assert "no training episode" in cli("report", tmp_path, "--at", 90, "--training", 50)[2]
 
 
 def test_a_foreign_row_names_its_file(cli, tmp_path):

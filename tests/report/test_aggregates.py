@@ -27,7 +27,7 @@ def test_a_game_with_more_runs_weighs_no_more():
 
 def test_runs_are_resampled_within_each_game():
     for estimate in aggregate([[0.1, 0.1], [5.0, 5.0], [0.7, 0.7]]).values():
-        assert estimate.low == pytest.approx(estimate.high)
+        assert [estimate.low, estimate.high] == pytest.approx([estimate.value] * 2)
 
 
 def test_the_interval_of_the_mean_has_the_width_that_theory_gives_and_repeats():

@@ -20,7 +20,7 @@ def test_runs_are_found_at_any_depth_and_once(tmp_path):
 
 def test_seeds_and_machines_pool_but_settings_do_not(tmp_path):
     write_run(tmp_path / "a")
-    write_run(tmp_path / "b", seed=1, threads=2, device="cpu")
+    write_run(tmp_path / "b", seed=1, threads=2, device="cpu", graphs=False, kernels=False)
     write_run(tmp_path / "c", steps=50_000)
     assert sizes(tmp_path) == {"steps=100000": 2, "steps=50000": 1}
 

@@ -29,7 +29,7 @@ def test_smoothing_a_line_leaves_it_on_that_line():
     assert_allclose(smoothed.y, 3 * smoothed.x + 1)
 
 
-def test_games_that_end_together_are_averaged():
+def test_episodes_that_end_together_are_averaged():
     assert_allclose(smooth(curve([8, 8, 16], [1, 3, 7]), 100), [[8, 16], [2, 7]])
 
 

@@ -65,12 +65,12 @@ def wait_for_training(out):
 
 
 def descendants(*processes):
-    return [child for own in processes for child in psutil.Process(own.pid).children(True)]
+    return [child for process in processes for child in psutil.Process(process.pid).children(True)]
 
 
 def have_ended(processes):
     try:
-        return all(not own.is_running() or own.status() == "zombie" for own in processes)
+        return all(not each.is_running() or each.status() == "zombie" for each in processes)
     except psutil.NoSuchProcess:
         return False
 

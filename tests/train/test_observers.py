@@ -13,9 +13,9 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.util.tensor_util import make_ndarray
 
 import rainbowx as rx
-from rainbowx.evaluate import videos as films
-from rainbowx.report.pictures import BAR_PIXELS
-from rainbowx.report.window import Window
+from rainbowx.evaluate import videos
+from rainbowx.evaluate.pictures import BAR_PIXELS
+from rainbowx.evaluate.window import VideoWindow
 from rainbowx.store.metrics import read_metrics
 from rainbowx.store.models import read_model
 from rainbowx.train.callbacks import Callback
@@ -80,9 +80,9 @@ def test_everything_is_shown_and_nothing_learned_changes(tmp_path, logged):
     assert [row | untimed for row in rows] == [row | untimed for row in alone]
     np.testing.assert_equal(read_model(run).weights, read_model(tmp_path / "alone").weights)
 
-    videos = sorted((run / "videos").iterdir())
-    assert [path.name for path in videos] == ["step-0000000160.mp4", "step-0000000256.mp4"]
-    with av.open(videos[0]) as video:
+    files = sorted((run / "videos").iterdir())
+    assert [path.name for path in files] == ["step-0000000160.mp4", "step-0000000256.mp4"]
+    with av.open(files[0]) as video:
         assert video.streams.video[0].frames == 12
     assert b"game: pong" in events(run, "config/text_summary")[0][1].item()
     assert Image.open(BytesIO(events(run, "eval/video")[-1][1][2])).n_frames == 12
@@ -125,20 +125,20 @@ def test_a_dashboard_that_is_turned_on_late_gets_the_earlier_rows(tmp_path):
 
 
 def test_closing_the_live_window_does_not_stop_training(tmp_path, monkeypatch):
-    sizes, show = [], Window.show
+    sizes, show = [], VideoWindow.show
 
     def spy(window, image):
         show(window, image)
         sizes.append(pygame.display.get_surface().get_size())
         pygame.event.post(pygame.event.Event(pygame.QUIT))
 
-    monkeypatch.setattr(Window, "show", spy)
+    monkeypatch.setattr(VideoWindow, "show", spy)
     assert train(tmp_path, {**CARTPOLE, "log.live": True})[-1]["step"] == 256
     assert sizes == [(600, 400 + BAR_PIXELS)]
 
 
 def test_a_signal_cuts_a_video_short(tmp_path, monkeypatch):
-    captioned = films.captioned
+    captioned = videos.captioned
 
     def signalling(*arguments):
         os.kill(os.getpid(), signal.SIGTERM)
@@ -146,7 +146,7 @@ def test_a_signal_cuts_a_video_short(tmp_path, monkeypatch):
 
     settings = {**CARTPOLE, "evaluation.video": True, "evaluation.period": 160}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(films, "captioned", signalling)
+        patch.setattr(videos, "captioned", signalling)
         train(tmp_path, settings)
     with av.open(tmp_path / "videos" / "step-0000000160.mp4") as video:
         assert video.streams.video[0].frames == 1

@@ -1,10 +1,13 @@
 import os
 
 import pytest
+import torch
 
 import rainbowx as rx
+from rainbowx.errors import RunError
 from rainbowx.system import machine
 from rainbowx.train import resources
+from tests.train.runs import PONG, configure, same_weights, train
 
 
 @pytest.fixture
@@ -47,16 +50,45 @@ def test_free_memory_obeys_a_containers_limit(container):
     assert machine.free_memory_bytes() == 3500
 
 
+@pytest.mark.parametrize("recorded_threads", [None, 1])
 @pytest.mark.parametrize("on_gpu", [False, True])
 @pytest.mark.parametrize("budget", [1, 2, 3, 8, 64])
 @pytest.mark.parametrize("preset", ["fast", "rainbow", "der"])
-def test_workers_and_torch_share_the_budget(preset, budget, on_gpu, monkeypatch):
+def test_busy_cores_fit_the_budget(preset, budget, on_gpu, recorded_threads, monkeypatch):
     monkeypatch.setattr(resources, "cpu_budget", lambda: budget)
-    config = rx.load_config(preset, overrides={"env.game": "pong"})
-    share = resources.share_cpu(config, on_gpu)
-    if (preset, on_gpu) == ("rainbow", False) and budget in (2, 3):
-        assert (share.threads, share.workers) == (budget, budget)
-        return
-    assert share.threads >= 1 and share.threads + share.workers <= budget
-    if budget <= 8 and not on_gpu:
-        assert share.threads + share.workers == budget
+    cpu = resources.split_cpu(rx.load_config(preset, overrides=PONG), on_gpu, recorded_threads)
+    busy = max(cpu.threads, cpu.workers) if cpu.take_turns else cpu.threads + cpu.workers
+    assert cpu.threads >= 1 and busy <= budget
+    if budget <= 8 and not on_gpu and not recorded_threads:
+        assert busy == budget
+
+
+def stepping_workers(trainer):
+    """The workers that have been sent a step and may still be taking it."""
+    try:
+        trainer.loop.envs.render()
+    except RunError:
+        return trainer.cpu.workers
+    return 0
+
+
+@pytest.mark.parametrize(("batch_size", "threads", "workers"), [(4, 1, 1), (64, 2, 2)])
+def test_each_update_on_two_cores_finds_just_two_busy(
+    batch_size, threads, workers, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(resources, "cpu_budget", lambda: 2)
+    settings = {**PONG, "steps": 160, "learning.batch_size": batch_size}
+    busy = []
+    with rx.Trainer(configure(**settings, threads=None), tmp_path / "chosen") as trainer:
+        assert (trainer.cpu.threads, trainer.cpu.workers) == (threads, workers)
+        update = trainer.loop.learner.update
+
+        def counting(*arguments):
+            busy.append(torch.get_num_threads() + stepping_workers(trainer))
+            return update(*arguments)
+
+        trainer.loop.learner.update = counting
+        trainer.run()
+    assert busy == [2] * 4
+    train(configure(**settings, threads=threads), tmp_path / "no workers")
+    assert same_weights(tmp_path / "chosen", tmp_path / "no workers")

@@ -1,6 +1,7 @@
 import json
 import math
 from collections import Counter
+from importlib.metadata import version
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 import rainbowx as rx
 from rainbowx.errors import InputError
+from rainbowx.evaluate.episodes import Scores
 from rainbowx.store.models import read_model
 from tests.train.runs import CARTPOLE, CORRIDOR, PONG, configure, rows, same_weights, train
 
@@ -36,8 +38,8 @@ def test_a_run_folder_holds_what_the_docs_say(pong_run):
         assert math.isfinite(last[name])
     assert (last.step, last.updates) == (256, 16) and last.steps_per_second > 0
     assert table.iloc[-1].kind == "eval" and table.iloc[-1].protocol["noop_max"] == 30
-    (sitting,) = json.loads((pong_run / "run.json").read_text())["sittings"]
-    assert sitting["threads"] == 1 and sitting["versions"]["torch"] == torch.__version__
+    (launch,) = json.loads((pong_run / "run.json").read_text())["launches"]
+    assert launch["threads"] == 1 and launch["versions"]["torch"] == version("torch")
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,9 @@ def test_the_seed_alone_decides_the_weights(change, same, pong_run, tmp_path):
 
 def test_two_threads_repeat_too(tmp_path):
     for name in "ab":
-        train(configure(**PONG, threads=2), tmp_path / name)
+        with rx.Trainer(configure(**PONG, threads=2), tmp_path / name) as trainer:
+            assert torch.get_num_threads() == 2
+            trainer.run()
     assert same_weights(tmp_path / "a", tmp_path / "b")
 
 
@@ -166,14 +170,15 @@ def test_callbacks_hear_every_event_and_can_stop_the_run(tmp_path):
     assert train(configure(**CARTPOLE), tmp_path).step == 256
 
 
-def test_the_best_model_is_that_of_the_best_evaluation(tmp_path):
-    train(configure(**CARTPOLE, **{"evaluation.period": 32}), tmp_path)
-    best = max(rows(tmp_path, "eval"), key=lambda row: (row["mean"], row["step"]))
-    assert len(rows(tmp_path, "eval")) == 8
-    assert read_model(tmp_path / "best.safetensors").step == best["step"]
+def test_the_best_model_is_that_of_the_last_best_evaluation(tmp_path, monkeypatch):
+    scores = (Scores([mean], [1]) for mean in (-5, -1, -3, -1, -2, -4, -9, -7))
+    monkeypatch.setattr("rainbowx.train.trainer.play_episodes", lambda *_, **__: next(scores))
+    train(configure(**CARTPOLE, evaluation={"period": 32, "max_share": None}), tmp_path)
+    assert [row["step"] for row in rows(tmp_path, "eval")] == list(range(32, 257, 32))
+    assert read_model(tmp_path / "best.safetensors").step == 128
 
 
-def test_periodic_evaluation_keeps_to_its_share(tmp_path):
+def test_periodic_evaluation_keeps_to_its_fraction_of_the_steps(tmp_path):
     evaluation = {"period": 32, "max_share": 0.1, "max_steps": 5}
     train(configure(**CARTPOLE, evaluation=evaluation), tmp_path)
     assert [row["step"] for row in rows(tmp_path, "eval")] == [32, 128, 224, 256]

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from rainbowx.report.pictures import BAR_PIXELS, captioned, contact_sheet
-from rainbowx.report.video import opening_as_gif, recording
+from rainbowx.evaluate.pictures import BAR_PIXELS, captioned, contact_sheet
+from rainbowx.evaluate.video_files import opening_as_gif, recording
 
 
 def moving_square(count, height=31, width=45):
@@ -47,9 +47,8 @@ def test_an_mp4_takes_odd_sizes_and_opens_as_a_gif(tmp_path):
         shown = np.array([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)])
     assert shown.shape == (30, 32, 46, 3)
     assert np.abs(shown[:, :31, :45] - pictures.astype(int)).mean() < 6
-    gif, size = opening_as_gif(tmp_path / "a: b.mp4", seconds=1)
+    gif = opening_as_gif(tmp_path / "a: b.mp4", seconds=1)
     (tmp_path / "a.gif").write_bytes(gif)
-    assert size == (46, 32)
     assert read_gif(tmp_path / "a.gif")[0].shape == (15, 32, 46, 3)
 
 

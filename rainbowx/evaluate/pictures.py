@@ -1,4 +1,4 @@
-"""Captioned pictures for films, windows and dashboards. Pictures are RGB uint8 [H, W, 3]."""
+"""Captioned pictures for videos, windows and dashboards. Pictures are RGB uint8 [H, W, 3]."""
 
 from functools import cache, lru_cache
 from math import ceil
@@ -6,15 +6,15 @@ from math import ceil
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-LEAST_SIDE_PIXELS = 400
+MIN_SIDE_PIXELS = 400
 BAR_PIXELS, MARGIN_PIXELS, FONT_PIXELS = 28, 8, 15
 DARK, LIGHT = (24, 24, 24), (240, 240, 240)
 
 
-def enlarge(picture: np.ndarray, least_side: int = LEAST_SIDE_PIXELS) -> Image.Image:
+def enlarge(picture: np.ndarray, min_side: int = MIN_SIDE_PIXELS) -> Image.Image:
     """Scaled by a whole number, so that pixels stay sharp."""
     height, width = picture.shape[:2]
-    scale = ceil(least_side / max(height, width))
+    scale = ceil(min_side / max(height, width))
     size = (width * scale, height * scale)
     return Image.fromarray(picture).resize(size, Image.Resampling.NEAREST)
 

@@ -16,7 +16,7 @@ class WindowClosed(Exception):
 
 
 def require_display(remedy: str) -> None:
-    """Without a screen SDL would draw into memory, and show nothing without a word."""
+    """Raise InputError if there is no screen, in which case SDL would silently draw to memory."""
     try:
         pygame.display.init()
     except pygame.error as error:
@@ -27,16 +27,16 @@ def require_display(remedy: str) -> None:
         raise InputError(f"There is no display to open a window on. {remedy}")
 
 
-class Window:
-    """It opens with its first picture. With `frames_per_second`, `show` waits to keep that pace."""
+class VideoWindow:
+    """It opens with its first picture. With `fps`, `show` waits to keep that pace."""
 
-    def __init__(self, title: str, frames_per_second: float | None = None) -> None:
+    def __init__(self, title: str, fps: float | None = None) -> None:
         self._title = title
-        self._period_seconds = 1 / frames_per_second if frames_per_second else 0.0
+        self._period_seconds = 1 / fps if fps else 0.0
         self._due = 0.0
 
     def show(self, image: Image.Image) -> None:
-        """Raises WindowClosed if the user has asked for that."""
+        """Raises WindowClosed if the user has closed the window."""
         # Gymnasium's environments shut pygame down when they close, so it may need to reopen.
         if pygame.display.get_surface() is None:
             pygame.display.init()
