@@ -30,6 +30,7 @@ autodoc_inherit_docstrings = False
 napoleon_custom_sections = [("Attributes", "params_style")]
 toc_object_entries_show_parents = "hide"
 
+rst_prolog = ".. |colon| unicode:: U+003A"
 CODE = r"(`+[^`]*`+)"
 STAR_OR_BAR = re.compile(r"(?<=\[)\*|(?<=, )\*|\|")
 
@@ -42,6 +43,9 @@ def escape_notation(
         pieces = re.split(CODE, line)  # Prose and code alternate, and only the prose is escaped.
         pieces[::2] = [STAR_OR_BAR.sub(r"\\\g<0>", prose) for prose in pieces[::2]]
         lines[index] = "".join(pieces)
+    if what in ("attribute", "property") and lines:
+        # Napoleon would take whatever precedes the first colon for the attribute's type.
+        lines[0] = re.sub(rf"{CODE}|:", lambda match: match[1] or r"\ |colon|\ ", lines[0])
 
 
 def setup(app: Sphinx) -> None:
