@@ -1,4 +1,4 @@
-"""The dense arithmetic that training asks for, and the most that this machine can do."""
+"""Counts the dense arithmetic of training, and measures this machine's peak rate."""
 
 from collections import Counter
 from functools import cache, partial
@@ -25,8 +25,8 @@ TRIES = 20
 NO_WORK = ("empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view")
 
 
-class Count(TorchDispatchMode):
-    """PyTorch's operations by name, without views and allocations, and their dense FLOPs."""
+class OperationCounter(TorchDispatchMode):
+    """Counts PyTorch's operations, except views and allocations, and their dense FLOPs."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,17 +48,17 @@ class Count(TorchDispatchMode):
         return result
 
 
-class Work(NamedTuple):
-    update: Count
-    """Of a batch of `COUNTED_BATCH`."""
-    acting: Count
-    """Of all the environments."""
+class WorkCounts(NamedTuple):
+    update: OperationCounter
+    """For a batch of `COUNTED_BATCH` transitions."""
+    acting: OperationCounter
+    """For one observation from each environment."""
 
 
-def count_work(config: Config, spec: ObservationSpec) -> Work:
-    """What one update and one acting pass ask of plain PyTorch, which is what a GPU captures."""
+def count_work(config: Config, spec: ObservationSpec) -> WorkCounts:
+    """Count one update and one acting pass in plain PyTorch, which is what a GPU captures."""
     small = amend(config, [("learning.batch_size", COUNTED_BATCH)])
-    backend, work = open_backend("cpu", False), Work(Count(), Count())
+    backend, work = open_backend("cpu", False), WorkCounts(OperationCounter(), OperationCounter())
     with torch.random.fork_rng([]), kernels.use(False):
         policy = build_policy(small, spec)
         learner = build_learner(small, policy, build_replay(small, spec), backend)
@@ -71,8 +71,8 @@ def count_work(config: Config, spec: ObservationSpec) -> Work:
     return work
 
 
-def flops_a_step(config: Config, spec: ObservationSpec) -> float:
-    """Products and convolutions only, with every input counted, however often it repeats."""
+def flops_per_step(config: Config, spec: ObservationSpec) -> float:
+    """Counts matrix products and convolutions only, with no saving for repeated inputs."""
     work, learning = count_work(config, spec), config.learning
     update = work.update.flops * learning.batch_size / COUNTED_BATCH
     return update / float(learning.steps_per_update) + work.acting.flops / config.env.count
@@ -80,7 +80,7 @@ def flops_a_step(config: Config, spec: ObservationSpec) -> float:
 
 @cache
 def peak_flops() -> float:
-    """FLOP/s on all cores: the best call of a large convolution or a large product."""
+    """FLOP/s on all cores, from the fastest call of a large convolution or matrix product."""
     cores, side, channels, size = cpu_budget(), 30, 256, 1536
     images, weight = (
         torch.rand(shape).to(memory_format=torch.channels_last)

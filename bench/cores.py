@@ -1,9 +1,9 @@
-"""How training uses cores: two single-thread runs side by side, and one run on more and more.
+"""Training speed of two single-thread runs at once, and of one run on 2, 4, ... cores.
 
 python bench/cores.py [--presets fast rainbow] [--game alien] [--seconds 4] [--json FILE]
 
-Every run is a process of its own, and the cases take turns. A run on N cores is pinned to them,
-and chooses its threads and workers as it would on a machine of that size. It needs Linux.
+Each run is a separate process, and the cases alternate. A run on N cores is pinned to them, and
+chooses its threads and workers as it would on a machine of that size. This needs Linux.
 """
 
 import os
@@ -28,17 +28,17 @@ COLUMNS = {
 }
 
 
-def serve(line: Connection, preset: str, settings: dict, cores: Sequence[int]) -> None:
-    """Answer each number of seconds with the speed over that long, until there comes a 0."""
+def serve(pipe: Connection, preset: str, settings: dict, cores: Sequence[int]) -> None:
+    """Receive a number of seconds, train for that long, and send the speed. Stop at 0."""
     os.sched_setaffinity(0, cores)
-    # Torch sizes its thread pools when it is imported, so that waits for the pinning.
+    # Torch sizes its thread pools when it is imported, so it is imported after the pinning.
     from rainbowx import load_config
     from rainbowx.benchmarks.train import learning_loop, loop_speed
 
     with learning_loop(load_config(preset, overrides={**settings, "device": "cpu"})) as loop:
-        line.send("ready")
-        while seconds := line.recv():
-            line.send(loop_speed(loop, seconds))
+        pipe.send("ready")
+        while seconds := pipe.recv():
+            pipe.send(loop_speed(loop, seconds))
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def speeds_together(runs: Sequence[Connection], seconds: float) -> list[float]:
 
 
 def measure(preset: str, game: str, seconds: float) -> dict[str, float]:
-    """Steps a second by case. Of two runs side by side, the slower counts."""
+    """Steps per second in each case. Of two runs side by side, the slower one counts."""
     cores, settings = sorted(os.sched_getaffinity(0))[: cpu_budget()], {"env.game": game}
     counts = sorted({len(cores), *(2**power for power in range(1, len(cores).bit_length()))})
     with ExitStack() as stack:
@@ -67,15 +67,19 @@ def measure(preset: str, game: str, seconds: float) -> dict[str, float]:
             stack.enter_context(waiting_run(preset, {**settings, "threads": 1}, cores))
             for _ in range(2)
         ]
-        wide = {
+        multicore = {
             f"{count} cores": [stack.enter_context(waiting_run(preset, settings, cores[:count]))]
             for count in counts
         }
-        for (run,) in (pair[:1], pair[1:], *wide.values()):
+        for (run,) in (pair[:1], pair[1:], *multicore.values()):
             run.recv()
         turns: dict[str, list[list[float]]] = {}
         for turn in range(TURNS):
-            for case, runs in {"alone": [pair[turn % 2]], "side by side": pair, **wide}.items():
+            for case, runs in {
+                "alone": [pair[turn % 2]],
+                "side by side": pair,
+                **multicore,
+            }.items():
                 turns.setdefault(case, []).append(speeds_together(runs, seconds / TURNS))
     return {case: min(map(fmean, zip(*speeds, strict=True))) for case, speeds in turns.items()}
 

@@ -1,4 +1,4 @@
-"""Large replays for a benchmark, without the training that would fill them."""
+"""Fills a large replay for a benchmark, without training."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -19,28 +19,31 @@ RECORDED_STEPS = 2_048
 
 
 def play(envs: EnvPool, choose: Callable[[], np.ndarray], scores: list[float]) -> Iterator[Step]:
-    """Steps without end, each valid until the next. Whole games go into `scores`."""
+    """Yield steps forever, each valid until the next. Episodes' returns are added to `scores`."""
     while True:
         envs.send(actions := choose())
         step = envs.receive()
-        scores += [game.score for game in step.games]
+        scores += [episode.score for episode in step.games]
         yield Step(step.obs, actions, step.reward, step.next_obs, step.terminated, step.truncated)
 
 
 def fill_by_agent(loop: Loop, peers: Iterable[Any], agent: Path) -> None:
-    """Write over the loop's replay and the peers' with the same steps, played by `agent`."""
+    """Overwrite the loop's replay and the peers' replays with the same steps of `agent`."""
     policy, envs, rng, scores = load_policy(agent), loop.envs, np.random.default_rng(0), []
     steps = play(envs, lambda: epsilon_greedy(policy.values(envs.obs), AGENT_EPSILON, rng), scores)
     for step in islice(steps, loop.replay.capacity // envs.count):
         loop.replay.add(*step)
         for peer in peers:
             peer.store(step)
-    ended = f"{len(scores)} games with a mean of {np.mean(scores):,.1f}" if scores else "no game"
-    print(f"The replay holds {len(loop.replay):,} steps; the agent ended {ended}.", file=sys.stderr)
+    print(f"The replay holds {len(loop.replay):,} steps.", file=sys.stderr)
+    if scores:
+        print(
+            f"The mean return of {len(scores)} episodes is {np.mean(scores):,.1f}.", file=sys.stderr
+        )
 
 
 def fill_by_repeating(loop: Loop, transitions: int) -> list[Step]:
-    """Add a short recording of random play over and over, and return it."""
+    """Add a short recording of random play repeatedly, and return the recording."""
     envs, rng = loop.envs, np.random.default_rng(0)
     steps = play(envs, lambda: rng.integers(envs.spec.actions, size=envs.count), [])
     recording = [Step(*map(np.copy, step)) for step in islice(steps, RECORDED_STEPS // envs.count)]

@@ -1,4 +1,4 @@
-"""The runs that have a target on an H100, with the published figures."""
+"""The runs that have a speed target on an H100. The published speeds are mostly second-hand."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,15 +10,15 @@ class Case(NamedTuple):
     preset: str
     settings: dict[str, Any]
     target: int
-    """Steps a second."""
+    """Steps per second."""
     published: str
 
 
 WIDE = {"env.count": 128, "learning.batch_size": 512, "learning.steps_per_update": 64}
 CASES = {
     "rainbow": Case("rainbow", {}, 8_000, "about 400"),
-    "rainbow-128": Case("rainbow", WIDE, 28_000, "985 on a P100; PQN, with no replay, 13,900"),
-    "btr": Case("btr", {}, 5_000, "926 on an H100; a port claims 2,150"),
+    "rainbow-128": Case("rainbow", WIDE, 28_000, "985 on a P100; PQN (no replay) 13,900 on an A40"),
+    "btr": Case("btr", {}, 5_000, "926 on an H100; a JAX port claims 2,150"),
 }
 DER_TARGET_SECONDS, PONG_TARGET_SECONDS = 75, 30
 
@@ -27,6 +27,6 @@ def case_config(name: str, settings: dict[str, Any]) -> "Config":
     """One of `CASES` or any preset, on Pong or CartPole."""
     from rainbowx import load_config
 
-    preset, own = CASES[name][:2] if name in CASES else (name, {})
+    preset, case_settings = CASES[name][:2] if name in CASES else (name, {})
     task = {"env.id": "CartPole-v1"} if name == "gym-vector" else {"env.game": "pong"}
-    return load_config(preset, overrides={**task, **own, **settings})
+    return load_config(preset, overrides={**task, **case_settings, **settings})

@@ -4,7 +4,7 @@
 
 The stages, in their order:
 - doctor, tests: whether it works.
-- time: steps a second of each case in gpu_cases.py, with and without CUDA graphs.
+- time: steps per second of each case in gpu_cases.py, with and without CUDA graphs.
 - der, pong: the seconds that 100,000 steps of `der` take, and that the default takes to win Pong.
 - tianshou: its Rainbow with the same settings, if it and EnvPool are installed.
 - bfloat16, compile, both: those settings, with graphs.
@@ -112,7 +112,7 @@ class Stages:
 
 
 def agents() -> list[str]:
-    """The cases and the presets that are whole agents, with the most telling first."""
+    """The cases and the presets that are whole agents, with the most informative first."""
     paths = sorted((ROOT / "configs").glob("*.yaml"))
     names = [path.stem for path in paths if "overlay: true" not in path.read_text("utf-8")]
     return [*FIRST_PRESETS, *(name for name in names if name not in FIRST_PRESETS)]
@@ -126,14 +126,14 @@ def commands(kind: str, args: argparse.Namespace, out: Path) -> dict[str, list]:
         marks = "not gpu" if args.device == "cpu" else "gpu"
         files = [f"tests/device/test_{name}.py" for name in ("graphs", "doctor")]
         return {"": ["-m", "pytest", "-v", "--tb=short", "-m", marks, *files]}
-    own = [Path(__file__).resolve(), "--device", args.device, "--seconds", args.seconds]
-    own += ["--out", out, "--stage", kind]
+    this_script = [Path(__file__).resolve(), "--device", args.device, "--seconds", args.seconds]
+    this_script += ["--out", out, "--stage", kind]
     if kind in ("der", "pong", "profile"):
-        return {"": own}
+        return {"": this_script}
     names = [name for name in args.presets if (name in CASES) != (kind == "others")]
     if kind == "tianshou":
         names = [name for name in names if CASES[name].preset == "rainbow"]
-    return {name: [*own, "--presets", name] for name in names}
+    return {name: [*this_script, "--presets", name] for name in names}
 
 
 def check(args: argparse.Namespace) -> bool:
@@ -161,7 +161,7 @@ def emit(**result: object) -> None:
 
 
 def time_preset(args: argparse.Namespace) -> None:
-    """Eager goes first, so that its figure survives a capture that fails."""
+    """Eager goes first, so that its result survives a capture that fails."""
     from rainbowx.benchmarks.train import training_speed
 
     name = args.presets[0]

@@ -1,4 +1,4 @@
-"""What caps a run on a GPU, counted without one.
+"""Upper bounds on the speed of a run on a GPU, measured without one.
 
 python bench/gpu_limits.py [--cases rainbow] [--cores 16] [--profile] [--json FILE]
 
@@ -35,16 +35,16 @@ TINY_NETWORK = {"network.encoder": {"kind": "conv", "layers": [[4, 21, 21]]}, "n
 """The host's work does not depend on the network, and this one is quick to capture."""
 COLUMNS = {
     "case": ("Case", ""),
-    "update_operations": ("Operations an update", ","),
-    "acting_operations": ("An acting pass", ","),
-    "launches": ("Graph launches a step", ".3f"),
+    "update_operations": ("Operations per update", ","),
+    "acting_operations": ("Per acting pass", ","),
+    "launches": ("Graph launches per step", ".3f"),
     "copies": ("Copies", ".3f"),
     "waits": ("Waits", ".3f"),
     "events": ("Event calls", ".3f"),
     "uploaded_kilobytes": ("kB uploaded", ",.0f"),
     "workers": ("Workers", ""),
-    "host_microseconds": ("Host, µs a step", ".1f"),
-    "cap": ("Cap, steps/s", ",.0f"),
+    "host_microseconds": ("Host, µs per step", ".1f"),
+    "cap": ("Upper bound, steps/s", ",.0f"),
 }
 
 
@@ -141,14 +141,14 @@ def main() -> int:
     cases = ["fast", "rainbow", "rainbow-128", "der", "btr"]
     parser.add_argument("--cases", nargs="+", default=cases, help="these, or any Atari presets")
     parser.add_argument("--game", default="pong")
-    parser.add_argument("--cores", type=int, default=16, help="of the host that is imagined")
+    parser.add_argument("--cores", type=int, default=16, help="of the simulated host")
     parser.add_argument("--steps", type=int, default=2_048, help="timed in each case")
     parser.add_argument("--profile", action="store_true", help="show where the host's time goes")
     options = parser.parse_args()
     table = Table(COLUMNS, options.json, game=options.game, cores=options.cores)
     for name in options.cases:
         table.add(**measure(name, options.game, options.cores, options.steps, options.profile))
-    print(f"The target for {TARGET_CASE} is under {TARGET_MICROSECONDS} µs a step.")
+    print(f"The target for {TARGET_CASE} is under {TARGET_MICROSECONDS} µs per step.")
     judged = (row["host_microseconds"] for row in table.rows if row["case"] == TARGET_CASE)
     return int(any(time >= TARGET_MICROSECONDS for time in judged))
 

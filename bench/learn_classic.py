@@ -5,17 +5,24 @@ python bench/learn_classic.py --out results/classic [--envs CartPole-v1] [--seed
 The best model of each run is scored on 20 new episodes.
 """
 
-import argparse
 import subprocess
 import sys
 from pathlib import Path
 from time import monotonic
+
+from tables import Table, table_parser
 
 from rainbowx.evaluate.episodes import Protocol, play_games
 from rainbowx.store.models import read_model
 
 EPISODES = 20
 CARTPOLE_SCORE, CARTPOLE_SECONDS = 475, 60
+COLUMNS = {
+    "env": ("Environment", ""),
+    "seed": ("Seed", ""),
+    "seconds": ("Seconds", ".0f"),
+    "score": ("Score", ".1f"),
+}
 
 
 def train_and_score(env: str, seed: int, folder: Path, options: list[str]) -> tuple[float, float]:
@@ -31,7 +38,7 @@ def train_and_score(env: str, seed: int, folder: Path, options: list[str]) -> tu
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = table_parser(__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument(
         "--envs", nargs="+", default=["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
@@ -39,17 +46,19 @@ def main() -> int:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4])
     parser.add_argument("train_options", nargs="*")
     options = parser.parse_args()
-    print("| Environment | Seed | Seconds | Score |\n|---|---|---|---|")
-    missed = False
+    table = Table(COLUMNS, options.json, train_options=options.train_options)
     for env in options.envs:
         for seed in options.seeds:
             folder = options.out / f"{env}-seed-{seed}"
             seconds, score = train_and_score(env, seed, folder, options.train_options)
-            print(f"| {env} | {seed} | {seconds:.0f} | {score:.1f} |", flush=True)
-            missed |= env == "CartPole-v1" and (
-                score < CARTPOLE_SCORE or seconds > CARTPOLE_SECONDS
-            )
-    return int(missed)
+            table.add(env=env, seed=seed, seconds=seconds, score=score)
+    print(f"The target for CartPole is a score of {CARTPOLE_SCORE} within {CARTPOLE_SECONDS} s.")
+    met = (
+        row["score"] >= CARTPOLE_SCORE and row["seconds"] <= CARTPOLE_SECONDS
+        for row in table.rows
+        if row["env"] == "CartPole-v1"
+    )
+    return int(not all(met))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""How long `rainbowx train --game pong` takes to reach +18 over its last 16 training games.
+"""How long `rainbowx train --game pong` takes to reach +18 over its last 16 training episodes.
 
 python bench/learn_pong.py --out results/pong [--seeds 0 1 2 3 4] [-- more options for train]
 
-The clock starts before the command does. A run is stopped once it gets there, and can be resumed.
+The clock starts before the command does. A run is stopped once it reaches +18, and can be resumed.
 """
 
 import subprocess
@@ -16,23 +16,26 @@ from tables import Table, table_parser
 
 from rainbowx.store.metrics import read_metrics
 
-GOAL, GAMES = 18, 16
-MEDIAN_SECONDS, MEDIAN_STEPS, MOST_SECONDS = 240, 200_000, 420
+WINNING_RETURN, EPISODES = 18, 16
+MEDIAN_SECONDS, MEDIAN_STEPS, MAX_SECONDS = 240, 200_000, 420
 GIVE_UP_SECONDS = 600
 COLUMNS = {"seed": ("Seed", ""), "seconds": ("Seconds", ".0f"), "shown_steps": ("Steps", "")}
 
 
 def winning_step(metrics: Path) -> int | None:
     rows = read_metrics(metrics) if metrics.exists() else []
-    games = [row for row in rows if row["kind"] == "episode"]
-    for last in range(GAMES, len(games) + 1):
-        if fmean(game["return"] for game in games[last - GAMES : last]) >= GOAL:
-            return games[last - 1]["step"]
+    episodes = [row for row in rows if row["kind"] == "episode"]
+    for last in range(EPISODES, len(episodes) + 1):
+        if (
+            fmean(episode["return"] for episode in episodes[last - EPISODES : last])
+            >= WINNING_RETURN
+        ):
+            return episodes[last - 1]["step"]
     return None
 
 
 def time_to_win(seed: int, folder: Path, options: list[str]) -> tuple[float, int | None]:
-    """The seconds that the run took, and the step at which it got there, if it did."""
+    """The seconds that the run took, and the step at which it reached +18, if it did."""
     if folder.exists():
         sys.exit(f"{folder} exists, and a resumed run would not be timed from its start.")
     command = [sys.executable, "-m", "rainbowx", "train", "--game", "pong", "--seed", str(seed)]
@@ -62,9 +65,9 @@ def main() -> int:
     print(
         f"The median is {median(times):.0f} s and {steps:,.0f} steps, and the slowest took "
         f"{max(times):.0f} s. The targets are {MEDIAN_SECONDS} s, {MEDIAN_STEPS:,} steps and "
-        f"{MOST_SECONDS} s."
+        f"{MAX_SECONDS} s."
     )
-    return int(median(times) > MEDIAN_SECONDS or steps > MEDIAN_STEPS or max(times) > MOST_SECONDS)
+    return int(median(times) > MEDIAN_SECONDS or steps > MEDIAN_STEPS or max(times) > MAX_SECONDS)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-"""The default preset with sticky actions, beside Dopamine's Rainbow at the same and twice the data.
+"""The default preset with sticky actions, against Dopamine's Rainbow at 1 and 2 times the frames.
 
 python bench/learn_sticky.py CURVES.csv --out results/sticky [--games pong] [-- options for sweep]
 python bench/learn_sticky.py CURVES.csv --out results/sticky --report-only
 
-A run's score is the mean return of the training games that ended in the last half of its steps.
+A run's score is the mean return of the training episodes that ended in the last half of its steps.
 The CSV has the columns agent, game, frames and mean. The same command continues unfinished runs.
 """
 
@@ -23,8 +23,8 @@ from rainbowx.store.metrics import read_metrics
 HELD_OUT = ("ms_pacman", "qbert", "seaquest", "space_invaders")
 TARGET_GAMES_AT_TWICE = 3
 REFERENCE = "dopamine_jax_rainbow"
-FRAMES_A_STEP = 4
-LEAST_EVALUATION = ["period=null", "episodes=1", "max_steps=1", "states=0"]
+FRAMES_PER_STEP = 4
+MINIMAL_EVALUATION = ["period=null", "episodes=1", "max_steps=1", "states=0"]
 COLUMNS = {
     "game": ("Game", ""),
     "seeds": ("By seed", ""),
@@ -47,16 +47,16 @@ def train(options: Namespace) -> None:
     command = [sys.executable, "-m", "rainbowx", "sweep", "--preset", "fast", "sticky"]
     command += ["--games", *options.games, "--seeds", *options.seeds, "--steps", options.steps]
     command += ["--threads", 1, "--drop-replay", "--out", options.out]
-    command += ["--set", *(f"evaluation.{setting}" for setting in LEAST_EVALUATION)]
+    command += ["--set", *(f"evaluation.{setting}" for setting in MINIMAL_EVALUATION)]
     if code := subprocess.run([*map(str, command), *options.sweep_options], check=False).returncode:
         sys.exit(code)
 
 
 def score(run: RunFolder, steps: int) -> float | None:
-    """None unless the run has got to `steps`, and has ended a game in their last half."""
+    """None unless the run has reached `steps`, and an episode ended in the last half of them."""
     rows = read_metrics(run.metrics) if run.metrics.exists() else []
-    games = (row for row in rows if row["kind"] == "episode")
-    returns = [game["return"] for game in games if steps / 2 < game["step"] <= steps]
+    episodes = (row for row in rows if row["kind"] == "episode")
+    returns = [row["return"] for row in episodes if steps / 2 < row["step"] <= steps]
     return fmean(returns) if returns and rows[-1]["step"] >= steps else None
 
 
@@ -84,7 +84,7 @@ def main() -> int:
     parser.add_argument("--report-only", action="store_true", help="on every run that --out holds")
     parser.add_argument("sweep_options", nargs="*")
     options = parser.parse_intermixed_args()
-    reference, frames = read_reference(options.curves), options.steps * FRAMES_A_STEP
+    reference, frames = read_reference(options.curves), options.steps * FRAMES_PER_STEP
     if not options.report_only:
         train(options)
     table = Table(COLUMNS, options.json, frames=frames, reference=REFERENCE)

@@ -1,4 +1,4 @@
-"""What a long run costs: a full checkpoint's time, and memory once the replay has wrapped.
+"""The costs of a long run: the time of a large checkpoint, and memory once the replay is full.
 
 python bench/long_run.py [checkpoint] [memory] [--game ms_pacman]
 """
@@ -15,7 +15,7 @@ import rainbowx as rx
 from rainbowx.benchmarks.replay import play
 
 TARGET_SECONDS = 10
-MOST_GROWTH = 1.02
+MAX_GROWTH = 1.02
 CAPACITY, FILLS = 4_000, 10
 
 
@@ -41,7 +41,7 @@ def time_checkpoint(game: str, folder: str) -> bool:
 
 
 def watch_memory(game: str, folder: str) -> bool:
-    """The default preset, with an evaluation and a checkpoint at each turn of its replay."""
+    """The default preset, with an evaluation and a checkpoint each time its replay fills."""
     resident = []
 
     class Watch(rx.Callback):
@@ -59,8 +59,8 @@ def watch_memory(game: str, folder: str) -> bool:
     }
     with rx.Trainer(rx.load_config(overrides=settings), folder, [Watch()]) as trainer:
         trainer.run()
-    print("Resident MB after each turn of the replay:", *(f"{size:.0f}" for size in resident))
-    return resident[-1] <= MOST_GROWTH * max(resident[:3])
+    print("Resident MB after each fill of the replay:", *(f"{size:.0f}" for size in resident))
+    return resident[-1] <= MAX_GROWTH * max(resident[:3])
 
 
 def main() -> int:

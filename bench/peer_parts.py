@@ -40,8 +40,8 @@ def target_period_updates(config: Config) -> int:
     return round(config.target.period / (float(config.learning.steps_per_update) if steps else 1))
 
 
-def updates_a_round(config: Config) -> int:
-    """The updates that one step of every environment earns."""
+def updates_per_round(config: Config) -> int:
+    """The number of updates that are due after every environment has taken one step."""
     return round(config.env.count / float(config.learning.steps_per_update))
 
 

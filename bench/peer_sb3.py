@@ -16,7 +16,7 @@ from peer_parts import (
     final_epsilon,
     make_envpool,
     target_period_updates,
-    updates_a_round,
+    updates_per_round,
 )
 from stable_baselines3 import DQN
 from stable_baselines3.common.logger import Logger
@@ -31,17 +31,17 @@ class Features(BaseFeaturesExtractor):
     """All of the preset's network but its output layer."""
 
     def __init__(self, space: gymnasium.Space, config: Config) -> None:
-        own = config.network
-        super().__init__(space, own.hidden)
-        if own.encoder.kind == "mlp":
+        network = config.network
+        super().__init__(space, network.hidden)
+        if network.encoder.kind == "mlp":
             self.layers, features = nn.Sequential(), space.shape[0]
-            for size in own.encoder.layers:
+            for size in network.encoder.layers:
                 self.layers.extend([nn.Linear(features, size), nn.ReLU(inplace=True)])
                 features = size
         else:
             self.layers, features = convolutions(config)
-        norm = [nn.LayerNorm(own.hidden)] if own.layer_norm else []
-        self.layers.extend([nn.Linear(features, own.hidden), *norm, nn.ReLU(inplace=True)])
+        norm = [nn.LayerNorm(network.hidden)] if network.layer_norm else []
+        self.layers.extend([nn.Linear(features, network.hidden), *norm, nn.ReLU(inplace=True)])
 
     def forward(self, obs: Tensor) -> Tensor:
         return self.layers(obs)
@@ -94,7 +94,7 @@ class Sb3:
             batch_size=learning.batch_size,
             gamma=learning.gamma,
             train_freq=1,
-            gradient_steps=updates_a_round(config),
+            gradient_steps=updates_per_round(config),
             n_steps=config.replay.n_step,
             target_update_interval=round(target_period_updates(config) * learning.steps_per_update),
             exploration_initial_eps=epsilon,
@@ -113,7 +113,7 @@ class Sb3:
             self.advance()
 
     def advance(self) -> None:
-        """One turn of the loop in `learn`, which would itself set up again at every call."""
+        """One iteration of the loop in `learn`, without the set-up that `learn` repeats."""
         model = self._model
         model.collect_rollouts(
             model.env, self._callback, model.train_freq, model.replay_buffer, None, WARMUP_STEPS

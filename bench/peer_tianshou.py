@@ -19,7 +19,7 @@ from peer_parts import (
     final_epsilon,
     make_envpool,
     target_period_updates,
-    updates_a_round,
+    updates_per_round,
 )
 from tianshou.algorithm import DQN, IQN, QRDQN, RainbowDQN
 from tianshou.algorithm.modelfree.c51 import C51Policy
@@ -54,17 +54,20 @@ class Network(nn.Module):
 
     def __init__(self, config: Config, *outputs: int) -> None:
         super().__init__()
-        own, self.encoder, self.outputs = config.network, Encoder(config), outputs
+        network = config.network
+        self.encoder, self.outputs = Encoder(config), outputs
 
         def linear(inputs: int, size: int) -> nn.Module:
-            return NoisyLinear(inputs, size, own.sigma) if own.noisy else nn.Linear(inputs, size)
+            if network.noisy:
+                return NoisyLinear(inputs, size, network.sigma)
+            return nn.Linear(inputs, size)
 
         def stream(size: int) -> nn.Module:
-            first = linear(self.encoder.output_dim, own.hidden)
-            return nn.Sequential(first, nn.ReLU(inplace=True), linear(own.hidden, size))
+            first = linear(self.encoder.output_dim, network.hidden)
+            return nn.Sequential(first, nn.ReLU(inplace=True), linear(network.hidden, size))
 
         self.actions = stream(int(np.prod(outputs)))
-        self.value = stream(outputs[-1]) if own.dueling == "separate" else None
+        self.value = stream(outputs[-1]) if network.dueling == "separate" else None
 
     def forward(self, obs: np.ndarray, state: None = None, info: Any = None) -> tuple[Tensor, None]:
         features, _ = self.encoder(obs)
@@ -116,26 +119,31 @@ def build_algorithm(config: Config, space: Any) -> Any:
 
 class Tianshou:
     def __init__(self, config: Config, device: str = "cpu") -> None:
-        self._config, own, envs = config, config.replay, make_envpool(config)
+        self._config = config
+        replay, envs = config.replay, make_envpool(config)
         self.algorithm = build_algorithm(config, envs.action_space).to(device)
         frames = {"ignore_obs_next": True, "save_only_last_obs": True, "stack_num": STACK_SHAPE[0]}
-        if own.alpha:
+        if replay.alpha:
             self.replay = PrioritizedVectorReplayBuffer(
-                own.capacity, config.env.count, alpha=own.alpha, beta=own.beta.start, **frames
+                replay.capacity,
+                config.env.count,
+                alpha=replay.alpha,
+                beta=replay.beta.start,
+                **frames,
             )
         else:
-            self.replay = VectorReplayBuffer(own.capacity, config.env.count, **frames)
+            self.replay = VectorReplayBuffer(replay.capacity, config.env.count, **frames)
         self._collector = Collector(self.algorithm, envs, self.replay, exploration_noise=True)
         self._collector.reset()
         self._collector.collect(n_step=WARMUP_STEPS, random=True)
         self.advance()
 
     def advance(self) -> None:
-        """Step every environment once, and make the updates that this earns."""
+        """Step every environment once, and make the updates that are then due."""
         config = self._config
         with policy_within_training_step(self.algorithm.policy):
             self._collector.collect(n_step=config.env.count)
-            for _ in range(updates_a_round(config)):
+            for _ in range(updates_per_round(config)):
                 self.algorithm.update(self.replay, config.learning.batch_size)
 
     def store(self, step: Step) -> None:

@@ -1,12 +1,11 @@
-"""16 Atari environments beside ALE's vector environment, EnvPool and Gymnasium's wrappers.
+"""16 Atari environments, compared with ALE's vector environment, EnvPool and Gymnasium.
 
 python bench/peers_env.py [--games pong breakout] [--cores 1 2] [--steps 500] [--wrappers]
 
-All play the same random actions under the same protocol: 4 frames a step, up to 30 no-ops, no
+All play the same random actions under the same protocol: 4 frames per step, up to 30 no-ops, no
 sticky actions, no FIRE, and stacks of four 84×84 frames. EnvPool's reset counts as a step.
 """
 
-import argparse
 import os
 import sys
 from contextlib import ExitStack, closing
@@ -17,11 +16,22 @@ import ale_py
 import envpool
 import gymnasium
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+from tables import Table, table_parser
 
 from rainbowx.benchmarks.env import ENVIRONMENTS, bare_stepper, random_stepper, vector_stepper
 
 TARGETS = {1: 1.25, 2: 1.2}
 TURN_STEPS = 25
+COLUMNS = {
+    "game": ("Game", ""),
+    "cores": ("Cores", ""),
+    "ours": ("rainbowx", ",.0f"),
+    "ale": ("ALE", ",.0f"),
+    "envpool": ("EnvPool", ",.0f"),
+    "wrappers": ("Gymnasium's wrappers", ",.0f"),
+    "ratio": ("Ratio", ".2f"),
+    "bare_fraction": ("Fraction of the bare emulator", ".0%"),
+}
 
 
 def ale_stepper(game, cores):
@@ -86,30 +96,26 @@ def compare(game, cores, steps, wrappers):
         }
         speed = steps_per_second(steppers, steps)
     ratio = speed["ours"] / max(speed["ale"], speed["envpool"])
-    speeds = [f"{speed[name]:,.0f}" if name in speed else "" for name in COLUMNS]
-    share = speed["ours"] / (cores * speed["bare"])
-    print(f"| {game} | {cores} | {' | '.join(speeds)} | {ratio:.2f} | {share:.0%} |", flush=True)
-    return ratio >= TARGETS.get(cores, 1)
-
-
-COLUMNS = {"ours": "rainbowx", "ale": "ALE", "envpool": "EnvPool", "wrappers": "Wrappers"}
+    fraction = speed["ours"] / (cores * speed["bare"])
+    return {"game": game, "cores": cores, **speed, "ratio": ratio, "bare_fraction": fraction}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = table_parser(__doc__)
     parser.add_argument("--games", nargs="+", default=["pong", "breakout", "ms_pacman", "seaquest"])
     parser.add_argument("--cores", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--steps", type=int, default=500, help="of each environment")
     parser.add_argument("--wrappers", action="store_true", help="time Gymnasium's wrappers too")
     options = parser.parse_args()
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    print(f"| Game | Cores | {' | '.join(COLUMNS.values())} | Ratio | Share of bare |")
-    print("|---" * (len(COLUMNS) + 4) + "|")
-    available, met = sorted(os.sched_getaffinity(0)), []
+    table = Table(COLUMNS, options.json)
+    available = sorted(os.sched_getaffinity(0))
     for cores in options.cores:
         os.sched_setaffinity(0, available[:cores])  # Threads and workers inherit it.
-        met += [compare(game, cores, options.steps, options.wrappers) for game in options.games]
-    print(f"{sum(met)} of {len(met)} meet their target, which by cores is {TARGETS}.")
+        for game in options.games:
+            table.add(**compare(game, cores, options.steps, options.wrappers))
+    met = [row["ratio"] >= TARGETS.get(row["cores"], 1) for row in table.rows]
+    print(f"{sum(met)} of {len(met)} meet the target ratio for their number of cores: {TARGETS}.")
     return int(not all(met))
 
 

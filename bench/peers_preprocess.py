@@ -1,17 +1,23 @@
-"""From two screens to one frame, beside ALE's grey conversion, NumPy's max and OpenCV's resize.
+"""Atari preprocessing, compared with ALE's grey conversion, NumPy's max and OpenCV's resize.
 
 python bench/peers_preprocess.py [--games pong breakout]
 """
 
-import argparse
 import sys
 
 import cv2
 import numpy as np
+from tables import Table, table_parser
 
 from rainbowx.benchmarks.preprocess import GAMES, our_pipeline, seconds_per_frame
 
 TARGET = 10
+COLUMNS = {
+    "game": ("Game", ""),
+    "rainbowx": ("rainbowx, µs", ".1f"),
+    "peer": ("ALE, NumPy and OpenCV, µs", ".1f"),
+    "ratio": ("Ratio", ".1f"),
+}
 
 
 def opencv_pipeline(ale):
@@ -27,18 +33,18 @@ def opencv_pipeline(ale):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = table_parser(__doc__)
     parser.add_argument("--games", nargs="+", default=GAMES)
-    cv2.setNumThreads(1)  # It does not divide an image this small among threads.
-    print("| Game | rainbowx, µs | ALE, NumPy and OpenCV, µs | Ratio |\n|---|---|---|---|")
-    ratios = []
-    for game in parser.parse_args().games:
+    options = parser.parse_args()
+    cv2.setNumThreads(1)  # OpenCV does not divide an image this small among threads anyway.
+    table = Table(COLUMNS, options.json)
+    for game in options.games:
         seconds = seconds_per_frame(game, {"ours": our_pipeline, "peer": opencv_pipeline})
         ours, peer = seconds["ours"] * 1e6, seconds["peer"] * 1e6
-        ratios.append(peer / ours)
-        print(f"| {game} | {ours:.1f} | {peer:.1f} | {ratios[-1]:.1f} |", flush=True)
-    print(f"The lowest ratio is {min(ratios):.1f}, and the target is {TARGET}.")
-    return int(min(ratios) < TARGET)
+        table.add(game=game, rainbowx=ours, peer=peer, ratio=peer / ours)
+    lowest = min(row["ratio"] for row in table.rows)
+    print(f"The lowest ratio is {lowest:.1f}, and the target is {TARGET}.")
+    return int(lowest < TARGET)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-"""The replay beside cpprb and Tianshou, on frames of real play.
+"""The replay compared with cpprb and Tianshou, on frames of real play.
 
 python bench/peers_replay.py [sample] [add] [memory] [save] [--capacities 10000] [--game pong]
 python bench/peers_replay.py memory --game pong --model RUN_DIR
 
-Ours builds 3-step returns. The peers are at their fastest, which is with one step. A peer is left
+rainbowx builds 3-step returns. The peers use one step, at which they are fastest. A peer is left
 out at a capacity where it would take more than half of the free memory.
 """
 
@@ -105,19 +105,19 @@ def filled_peers(kinds, capacity, steps):
     return peers
 
 
-def report(case, seconds, peer_seconds, rivals, target):
-    """Prints a row, and says whether the target was met against the fastest of `rivals`."""
-    ratio = min((peer_seconds[name] for name in rivals), default=np.nan) / seconds
+def report(case, seconds, peer_seconds, compared, target):
+    """Prints a row, and says whether the target was met against the fastest of `compared`."""
+    ratio = min((peer_seconds[name] for name in compared), default=np.nan) / seconds
     peers = ", ".join(f"{name} {time * 1e6:,.1f}" for name, time in peer_seconds.items())
     print(f"| {case} | {seconds * 1e6:,.1f} | {peers} | {ratio:.1f} | {target} |", flush=True)
     return not ratio < target
 
 
-def compare_sampling(capacity, alone):
-    together = ours.side_by_side_steps(alone, 16)
-    replay = ours.filled(capacity, together)
-    peers = filled_peers([Cpprb, CpprbCompressed, Tianshou], capacity, together)
-    rivals = [peer.name for peer in peers if isinstance(peer, Cpprb)]
+def compare_sampling(capacity, recording):
+    parallel_steps = ours.side_by_side_steps(recording, 16)
+    replay = ours.filled(capacity, parallel_steps)
+    peers = filled_peers([Cpprb, CpprbCompressed, Tianshou], capacity, parallel_steps)
+    compared = [peer.name for peer in peers if isinstance(peer, Cpprb)]
     for batch_size, target in SAMPLE_TARGETS.items():
         errors = ours.errors(batch_size)
         calls = {
@@ -131,11 +131,11 @@ def compare_sampling(capacity, alone):
         seconds = side_by_side(calls | theirs, 0.3, rounds=9)
         for name in calls:
             case = f"Sample and update {batch_size} of {capacity:,}{name}"
-            yield report(case, seconds[name], {p: seconds[p] for p in theirs}, rivals, target)
+            yield report(case, seconds[name], {p: seconds[p] for p in theirs}, compared, target)
 
 
-def compare_adding(capacity, alone):
-    for envs, steps in ((1, alone), (16, ours.side_by_side_steps(alone, 16))):
+def compare_adding(capacity, recording):
+    for envs, steps in ((1, recording), (16, ours.side_by_side_steps(recording, 16))):
         kinds = [Cpprb, Tianshou] if envs > 1 else [Cpprb, CpprbCompressed, Tianshou]
         theirs = {p.name: (p.add, p.arrange) for p in filled_peers(kinds, capacity, steps)}
         seconds = ours.seconds_per_add(
@@ -146,8 +146,8 @@ def compare_adding(capacity, alone):
             yield report(case, seconds[name], {p: seconds[p] for p in theirs}, theirs, target)
 
 
-def time_saving(capacity, alone):
-    replay = ours.filled(capacity, ours.side_by_side_steps(alone, 16))
+def time_saving(capacity, recording):
+    replay = ours.filled(capacity, ours.side_by_side_steps(recording, 16))
     save, load = ours.save_and_load_seconds(replay)
     print(
         f"{capacity:,} transitions, {replay.nbytes:,} bytes: save {save:.2f} s, load {load:.2f} s"
@@ -156,7 +156,7 @@ def time_saving(capacity, alone):
 
 
 def measure_memory(games, policy, steps):
-    print("| Game | Bytes a transition |\n|---|---|")
+    print("| Game | Bytes per transition |\n|---|---|")
     sizes = []
     for game in games:
         sizes.append(ours.bytes_per_transition(ours.play(game, 1, policy), steps))
@@ -172,7 +172,7 @@ def main():
     parser.add_argument("--capacities", nargs="+", type=int, default=[10_000, 100_000, 1_000_000])
     parser.add_argument("--game", help="default: ms_pacman for timings, and 26 games for memory")
     parser.add_argument("--model", help="a run of --game whose policy plays; default random play")
-    parser.add_argument("--steps", type=int, default=10_000, help="steps a game, for memory")
+    parser.add_argument("--steps", type=int, default=10_000, help="steps per game, for memory")
     options = parser.parse_args()
     work = options.work or [*timings, "memory"]
     if unknown := set(work) - {*timings, "memory"}:
@@ -183,11 +183,11 @@ def main():
 
     met = []
     if chosen := [timing for name, timing in timings.items() if name in work]:
-        alone = list(islice(ours.play(options.game or "ms_pacman", 1, policy), 2048))
+        recording = list(islice(ours.play(options.game or "ms_pacman", 1, policy), 2048))
         print("| Work | rainbowx, µs | Peers, µs | Ratio | Target |\n|---|---|---|---|---|")
         for timing in chosen:
             for capacity in options.capacities:
-                met.extend(timing(capacity, alone))
+                met.extend(timing(capacity, recording))
     if "memory" in work:
         met.append(measure_memory([options.game] if options.game else GAMES, policy, options.steps))
     return int(not all(met))

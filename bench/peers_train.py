@@ -1,11 +1,11 @@
-"""Each preset beside its fastest peer, in the learning phase, on the CPU.
+"""Each preset's training speed after the warm-up, compared with its fastest peer, on the CPU.
 
 python bench/peers_train.py [--presets rainbow der] [--games pong] [--seconds 4] [--json FILE]
 python bench/peers_train.py --agent runs/pong [--replay 100000]
 
-The trainers take turns in one process. A peer runs with its best number of threads; how its work
-differs stands in peer_tianshou.py and peer_sb3.py. The share of the peak counts the dense
-arithmetic of plain PyTorch, so it passes 100% where rainbowx skips what repeats.
+The trainers alternate in one process. Each peer runs with its fastest number of threads, and
+peer_tianshou.py and peer_sb3.py list how its work differs. The fraction of the peak counts the
+dense arithmetic of plain PyTorch, so it exceeds 100% where rainbowx skips zeros and repeats.
 
 With `--agent`, a saved model plays its game, and its steps fill both trainers' replays first.
 """
@@ -19,7 +19,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
-from arithmetic import flops_a_step, peak_flops
+from arithmetic import flops_per_step, peak_flops
 from filling import fill_by_agent
 from tables import Table, table_parser
 
@@ -39,7 +39,7 @@ COLUMNS = {
     "peer": ("Peer", ""),
     "peer_speed": ("Its steps/s", ",.0f"),
     "ratio": ("Ratio", ".2f"),
-    "share": ("Share of the peak", ".0%"),
+    "peak_fraction": ("Fraction of the peak", ".0%"),
     "verdict": ("Target", ""),
 }
 
@@ -58,7 +58,7 @@ def sb3(config: Config, pooled: bool = True) -> Any:
 
 class Case(NamedTuple):
     target: float
-    """The ratio to the fastest peer, or without peers the share of the peak."""
+    """The ratio to the fastest peer, or the fraction of the peak if there are no peers."""
     peers: Mapping[str, Callable[[Config], Any]] = {}
 
 
@@ -74,11 +74,11 @@ CASES = {
     VECTOR_PRESET: Case(3, {"SB3": partial(sb3, pooled=False), "SB3 on EnvPool": sb3}),
 }
 Contender = tuple[Callable[[], object], int]
-"""One round of a trainer, and its threads."""
+"""A function that runs one round of a trainer, and that trainer's number of threads."""
 
 
-def rounds_a_second(contenders: Mapping[Any, Contender], seconds: float, turns: int) -> dict:
-    """Each gets about `seconds` in all. One whose round outlasts a turn sits out later ones."""
+def rounds_per_second(contenders: Mapping[Any, Contender], seconds: float, turns: int) -> dict:
+    """Each gets about `seconds` in total. One that overruns its turn gets less time later."""
     rounds, spent = dict.fromkeys(contenders, 0), dict.fromkeys(contenders, 0.0)
     for turn in range(1, turns + 1):
         for name, (advance, threads) in contenders.items():
@@ -94,12 +94,12 @@ def rounds_a_second(contenders: Mapping[Any, Contender], seconds: float, turns: 
 def best_threads(advance: Callable[[], object], seconds: float) -> int:
     budget = cpu_budget()
     counts = sorted({budget, *(2**power for power in range(budget.bit_length()))})
-    speeds = rounds_a_second({count: (advance, count) for count in counts}, seconds, 2)
+    speeds = rounds_per_second({count: (advance, count) for count in counts}, seconds, 2)
     return max(speeds, key=speeds.__getitem__)
 
 
 def compare(preset: str, game: str, options: Namespace, threads: dict[str, int]) -> dict[str, Any]:
-    """One row. `threads` keeps each peer's best count from one game to the next."""
+    """Measure one row. `threads` caches each peer's fastest thread count between games."""
     task = "env.id" if preset == VECTOR_PRESET else "env.game"
     settings = {task: game, "device": "cpu", "replay.capacity": options.replay}
     config, case = load_config(preset, overrides=settings), CASES[preset]
@@ -112,17 +112,18 @@ def compare(preset: str, game: str, options: Namespace, threads: dict[str, int])
             if name not in threads:
                 threads[name] = best_threads(peer.advance, options.seconds / 6)
             contenders[name] = (peer.advance, threads[name])
-        rates = rounds_a_second(contenders, options.seconds, TURNS)
-        flops = flops_a_step(config, loop.spec)
+        rates = rounds_per_second(contenders, options.seconds, TURNS)
+        flops = flops_per_step(config, loop.spec)
     speeds = {name: rate * config.env.count for name, rate in rates.items()}
     speed = speeds.pop("rainbowx")
-    row = {"speed": speed, "flops_a_step": flops, "share": flops * speed / peak_flops()}
+    row = {"speed": speed, "flops_per_step": flops, "peak_fraction": flops * speed / peak_flops()}
     if speeds:
         peer = max(speeds, key=speeds.__getitem__)
         row |= {"peer": peer, "peer_speed": speeds[peer], "ratio": speed / speeds[peer]}
-    met = row.get("ratio", row["share"]) >= case.target
+    met = row.get("ratio", row["peak_fraction"]) >= case.target
     verdict = f"{case.target:{'g' if speeds else '.0%'}}, {'met' if met else 'missed'}"
-    details = {"peers": speeds, "threads": {name: own[1] for name, own in contenders.items()}}
+    used_threads = {name: count for name, (_, count) in contenders.items()}
+    details = {"peers": speeds, "threads": used_threads}
     return {"preset": preset, "game": game, **row, **details, "met": met, "verdict": verdict}
 
 

@@ -1,4 +1,4 @@
-"""The aggregates of `rainbowx report`, computed from published runs and held against their paper's.
+"""Checks that the aggregates of `rainbowx report` reproduce a paper's, from its published runs.
 
 python bench/published_scores.py atari100k_per_run.csv
 

@@ -1,4 +1,4 @@
-"""A benchmark's results: Markdown rows printed as they come, and the same rows as JSON."""
+"""Prints a benchmark's results as Markdown rows, and writes the same rows as JSON."""
 
 import json
 from argparse import ArgumentParser

@@ -2,11 +2,11 @@
 
 python bench/user_calls.py [--parts start runs sweep presets images] [--game assault] [--json FILE]
 
-- start: commands from their start, with the files that they read already in the cache.
+- start: each command's start-up, with the files that it reads already in the cache.
 - runs: checkpoints with a large replay, acting through `load_policy`, and `rainbowx eval`.
 - sweep: very short runs, so that nearly all of the time is overhead.
-- presets: each agent's training speed in the learning phase.
-- images: a Gymnasium environment with large colour pictures, alone and in training.
+- presets: each agent's training speed after the warm-up.
+- images: a Gymnasium environment with large colour images, alone and in training.
 """
 
 import subprocess
@@ -39,39 +39,41 @@ COLUMNS = {
     "value": ("Result", ",.2f"),
     "unit": ("Unit", ""),
 }
-PICTURES = ((210, 160), (480, 640))
-EVALUATED_GAMES, EVALUATED_STEPS = 8, 250
+IMAGE_SIZES = ((210, 160), (480, 640))
+EVALUATED_EPISODES, EVALUATED_STEPS = 8, 250
 SWEPT_RUNS = 2
 NOT_ATARI_AGENTS = ("gym-image", "gym-vector", "random")
 Rows = Iterator[Measurement]
 
 
 class Drift(gymnasium.Env):
-    """A square that is steered over a fixed, noisy picture. It costs little but the copy."""
+    """A square that is steered over a fixed, noisy image. A step costs little but one copy."""
 
     SIDE, STEPS = 16, 200
 
     def __init__(self, height: int, width: int) -> None:
         self.observation_space = gymnasium.spaces.Box(0, 255, (height, width, 3), np.uint8)
         self.action_space = gymnasium.spaces.Discrete(4)
-        self._ground = np.random.default_rng(0).integers(200, size=(height, width, 3), dtype="u1")
-        self._room = np.array([height, width]) - self.SIDE
+        self._background = np.random.default_rng(0).integers(
+            200, size=(height, width, 3), dtype="u1"
+        )
+        self._bounds = np.array([height, width]) - self.SIDE
 
     def reset(self, *, seed: int | None = None, options: None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self._place, self._steps = self.np_random.integers(self._room), 0
-        return self._picture(), {}
+        self._position, self._steps = self.np_random.integers(self._bounds), 0
+        return self._image(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
-        self._place[action // 2] += 4 if action % 2 else -4
-        self._place %= self._room
+        self._position[action // 2] += 4 if action % 2 else -4
+        self._position %= self._bounds
         self._steps += 1
-        return self._picture(), float(self._place[0] < 8), False, self._steps == self.STEPS, {}
+        return self._image(), float(self._position[0] < 8), False, self._steps == self.STEPS, {}
 
-    def _picture(self) -> np.ndarray:
-        picture, (row, column) = self._ground.copy(), self._place
-        picture[row : row + self.SIDE, column : column + self.SIDE] = 255
-        return picture
+    def _image(self) -> np.ndarray:
+        image, (row, column) = self._background.copy(), self._position
+        image[row : row + self.SIDE, column : column + self.SIDE] = 255
+        return image
 
 
 def command_seconds(*arguments: object) -> float:
@@ -122,9 +124,9 @@ def runs(options: Namespace, folder: Path) -> Rows:
             batches = cycle(stacks.reshape(-1, size, *stacks.shape[1:]))
             seconds = seconds_per_call(lambda: policy(next(batches)), 0.3)  # noqa: B023
             yield Measurement("act", f"{preset}, batch {size}", seconds * 1e3, "ms")
-        amount = ["--episodes", EVALUATED_GAMES, "--max-steps", EVALUATED_STEPS]
+        amount = ["--episodes", EVALUATED_EPISODES, "--max-steps", EVALUATED_STEPS]
         seconds = command_seconds("eval", out, "--device", "cpu", *amount)
-        case = f"{preset}, {EVALUATED_GAMES} games of {EVALUATED_STEPS} steps"
+        case = f"{preset}, {EVALUATED_EPISODES} episodes of {EVALUATED_STEPS} steps"
         yield Measurement("rainbowx eval", case, seconds, "s")
 
 
@@ -150,7 +152,7 @@ def presets(options: Namespace, folder: Path) -> Rows:
 
 
 def images(options: Namespace, folder: Path) -> Rows:
-    for height, width in PICTURES:
+    for height, width in IMAGE_SIZES:
         task = {"id": f"{Path(__file__).stem}:Drift", "kwargs": {"height": height, "width": width}}
         config = load_config(overrides={"env": task, "device": "cpu"})
         case = f"{height}×{width}×3"
