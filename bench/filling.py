@@ -10,7 +10,7 @@ import numpy as np
 
 from rainbowx import load_policy
 from rainbowx.agent.exploration import epsilon_greedy
-from rainbowx.benchmarks.replay import Step
+from rainbowx.benchmarks.replay import Transitions
 from rainbowx.envs.pool import EnvPool
 from rainbowx.train.loop import Loop
 
@@ -18,13 +18,17 @@ AGENT_EPSILON = 0.01
 RECORDED_STEPS = 2_048
 
 
-def play(envs: EnvPool, choose: Callable[[], np.ndarray], scores: list[float]) -> Iterator[Step]:
+def play(
+    envs: EnvPool, choose: Callable[[], np.ndarray], scores: list[float]
+) -> Iterator[Transitions]:
     """Yield steps forever, each valid until the next. Episodes' returns are added to `scores`."""
     while True:
         envs.send(actions := choose())
         step = envs.receive()
         scores += [episode.score for episode in step.games]
-        yield Step(step.obs, actions, step.reward, step.next_obs, step.terminated, step.truncated)
+        yield Transitions(
+            step.obs, actions, step.reward, step.next_obs, step.terminated, step.truncated
+        )
 
 
 def fill_by_agent(loop: Loop, peers: Iterable[Any], agent: Path) -> None:
@@ -42,11 +46,13 @@ def fill_by_agent(loop: Loop, peers: Iterable[Any], agent: Path) -> None:
         )
 
 
-def fill_by_repeating(loop: Loop, transitions: int) -> list[Step]:
+def fill_by_repeating(loop: Loop, transitions: int) -> list[Transitions]:
     """Add a short recording of random play repeatedly, and return the recording."""
     envs, rng = loop.envs, np.random.default_rng(0)
     steps = play(envs, lambda: rng.integers(envs.spec.actions, size=envs.count), [])
-    recording = [Step(*map(np.copy, step)) for step in islice(steps, RECORDED_STEPS // envs.count)]
+    recording = [
+        Transitions(*map(np.copy, step)) for step in islice(steps, RECORDED_STEPS // envs.count)
+    ]
     for step in islice(cycle(recording), transitions // envs.count):
         loop.replay.add(*step)
     return recording

@@ -12,7 +12,7 @@ from time import monotonic
 
 from tables import Table, table_parser
 
-from rainbowx.evaluate.episodes import Protocol, play_games
+from rainbowx.evaluate.episodes import Protocol, play_episodes
 from rainbowx.store.models import read_model
 
 EPISODES = 20
@@ -33,7 +33,7 @@ def train_and_score(env: str, seed: int, folder: Path, options: list[str]) -> tu
     subprocess.run([*command, "--out", folder, *options], stdout=subprocess.DEVNULL, check=True)
     seconds = monotonic() - began
     model = read_model(folder / "best.safetensors")
-    scores = play_games(model.policy(), Protocol.of(model.config), EPISODES, seed=1_000 + seed)
+    scores = play_episodes(model.policy(), Protocol.of(model.config), EPISODES, seed=1_000 + seed)
     return seconds, scores.summary()["mean"]
 
 

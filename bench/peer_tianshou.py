@@ -33,7 +33,7 @@ from tianshou.utils.net.discrete import ImplicitQuantileNetwork, NoisyLinear
 from tianshou.utils.torch_utils import policy_within_training_step, torch_device
 from torch import Tensor, nn
 
-from rainbowx.benchmarks.replay import Step
+from rainbowx.benchmarks.replay import Transitions
 from rainbowx.config.schema import Config
 
 
@@ -146,6 +146,6 @@ class Tianshou:
             for _ in range(updates_per_round(config)):
                 self.algorithm.update(self.replay, config.learning.batch_size)
 
-    def store(self, step: Step) -> None:
+    def store(self, step: Transitions) -> None:
         ends = {"terminated": step.terminated, "truncated": step.truncated}
         self.replay.add(Batch(obs=step.obs, act=step.action, rew=step.reward, **ends))
