@@ -1,7 +1,7 @@
 """Two baselines for the loss of `latent_next_state`, whose scale changes as the encoder learns.
 
 rainbowx train --game assault --preset der atari100k --steps 20k --set log.period=100 \
-  'ensemble.tasks=[[lns, bench.latent_baselines:MeanMap, bench.latent_baselines:NoChange]]'
+  'ensemble.tasks=[[lns, bench.latent_yardsticks:MeanMap, bench.latent_yardsticks:NoChange]]'
 
 Each is the same loss for a prediction that learns nothing. They are logged as auxiliary tasks,
 but have no gradient, so they do not affect what the run learns.
