@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from rainbowx import _core
 from rainbowx.errors import InputError
+from rainbowx.system.scalars import frame_size
 
 __all__ = ["ScreenReader", "pool_screens", "resize", "to_grey", "vector_path"]
 
@@ -39,14 +40,19 @@ def resize(images: ArrayLike, size: Size = (84, 84), *, out: Bytes | None = None
         uint8 [..., height, width].
     """
     images = _as_bytes("images", images, 2)
-    height, width = _as_size(size)
+    height, width = frame_size("size", size, MAX_SIDE_PIXELS)
     out = _output(out, (*images.shape[:-2], height, width))
     _resizer(*images.shape[-2:], height, width).resize(images, out)
     return out
 
 
 def to_grey(images: ArrayLike, *, out: Bytes | None = None) -> Bytes:
-    """Luma by BT.601, from uint8 [..., 3] (RGB) or [..., 4] (RGBA, less its alpha) to [...]."""
+    """Convert colour images to grey, uint8 [...], by the luma of BT.601.
+
+    Args:
+        images: uint8 [..., 3] for RGB, or [..., 4] for RGBA, whose alpha is ignored.
+        out: A contiguous array to fill.
+    """
     images = _as_bytes("images", images, 1)
     if images.shape[-1] not in (3, 4):
         raise InputError(f"images must have the shape [..., 3] or [..., 4], not {images.shape}.")
@@ -63,10 +69,11 @@ def pool_screens(
     *,
     out: Bytes | None = None,
 ) -> Bytes:
-    """Palette to grey, the brighter of two screens and area resizing, in one call.
+    """Convert two screens to grey, take the maximum of each pixel, and resize by area.
 
     Args:
-        first, second: uint8 [..., H, W].
+        first: One screen or several, uint8 [..., H, W].
+        second: The screens that follow them, of the same shape.
         palette: uint8 [256], the grey level of each colour index; None if the screens are grey.
         size: The new (height, width), or one number for a square.
         out: A contiguous array to fill.
@@ -82,7 +89,7 @@ def pool_screens(
     greys = _as_bytes("palette", palette, 1)
     if greys.shape != (256,):
         raise InputError(f"palette must have the shape (256,), not {greys.shape}.")
-    height, width = _as_size(size)
+    height, width = frame_size("size", size, MAX_SIDE_PIXELS)
     out = _output(out, (*first.shape[:-2], height, width))
     _resizer(*first.shape[-2:], height, width).pool(_palette(greys.tobytes()), first, second, out)
     return out
@@ -97,10 +104,15 @@ class ScreenReader(_core.ScreenReader):
     It takes screens as colour indices, which is far cheaper than taking them in grey, and works
     only on the parts that have changed. ALE does not expose its palette, so it is asked for a grey
     screen whenever a new colour turns up.
+
+    Args:
+        ale: The emulator.
+        size: The (height, width) of a frame, or one number for a square.
     """
 
     def __init__(self, ale: Any, size: Size = (84, 84)) -> None:
-        super().__init__(ale, _shared_screen(*ale.getScreenDims(), get_ident()), *_as_size(size))
+        height, width = frame_size("size", size, MAX_SIDE_PIXELS)
+        super().__init__(ale, _shared_screen(*ale.getScreenDims(), get_ident()), height, width)
 
 
 @lru_cache(maxsize=16)
@@ -127,17 +139,6 @@ def _palette(greys: bytes) -> _core.Palette:
     palette = _core.Palette()
     palette.learn(np.arange(256, dtype=np.uint8), np.frombuffer(greys, np.uint8))
     return palette
-
-
-def _as_size(size: Any) -> tuple[int, int]:
-    sides = tuple(size) if np.iterable(size) else (size, size)
-    if len(sides) != 2 or not all(
-        isinstance(side, int | np.integer) and 1 <= side <= MAX_SIDE_PIXELS for side in sides
-    ):
-        raise InputError(
-            f"size must be (height, width), each from 1 to {MAX_SIDE_PIXELS}, not {size!r}."
-        )
-    return int(sides[0]), int(sides[1])
 
 
 def _as_bytes(name: str, values: ArrayLike, least_axes: int) -> Bytes:

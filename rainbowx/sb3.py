@@ -18,10 +18,21 @@ from rainbowx.replay import Replay
 class ReplayBuffer(buffers.ReplayBuffer):
     """Uniform sampling over compressed frames, for discrete actions. `replay` is the `Replay`.
 
-    Args, for ``replay_buffer_kwargs``:
+    The model passes the arguments up to `handle_timeout_termination`. Give the others in
+    ``replay_buffer_kwargs``.
+
+    Args:
+        buffer_size: The capacity in transitions, over all environments.
+        observation_space: A space whose observations are single arrays.
+        action_space: A `Discrete` space.
+        device: The device of the sampled tensors.
+        n_envs: The number of environments that step together.
+        optimize_memory_usage: It changes nothing, since each frame is always stored once.
+        handle_timeout_termination: Bootstrap from the last observation of a truncated episode.
         history: Frames in an observation, along its first axis. By default these are the channels
             of a channels-first image that is not RGB. It affects only the memory used.
-        n_steps: The length of the returns. Above 1 it needs `gamma`, the model's discount.
+        n_steps: The length of the returns. Above 1 it needs `gamma`.
+        gamma: The model's discount.
         threads: The most threads that decode a large batch.
     """
 

@@ -1,24 +1,27 @@
-"""What the two kinds of environment have in common."""
+"""What a kind of environment has to provide."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
 import numpy as np
 
+from rainbowx.envs.settings import EnvSettings
+
 Arrays = dict[str, np.ndarray]
-Outcome = tuple[float, bool, bool, bool]  # The raw reward, terminated, truncated, a life lost.
+StepResult = tuple[float, bool, bool, bool]
+"""The raw reward, terminated, truncated, and whether a life was lost."""
 
 
 @dataclass(frozen=True)
 class ObservationSpec:
     """What an agent sees and can do.
 
-    Attributes:
-        history: Frames in an observation.
+    Args:
+        history: Frames stacked in an observation.
         frame_shape: [H, W] for grey images, [C, H, W] for colour, and [D] for everything else.
-        dtype: Of the frames.
-        actions: They are numbered from 0.
+        dtype: The dtype of the frames.
+        actions: The number of actions. They are numbered from 0.
         image: Whether the frames are images.
     """
 
@@ -29,8 +32,8 @@ class ObservationSpec:
     image: bool
 
 
-class Env(Protocol):
-    """One environment. Episodes depend only on their seeds and actions."""
+class SingleEnv(Protocol):
+    """One environment. Its episodes depend only on their seeds and actions."""
 
     score: float  # The raw return of the episode so far.
     steps: int
@@ -42,10 +45,10 @@ class Env(Protocol):
     @classmethod
     def step_all(
         cls, envs: Sequence[Self], actions: Sequence[int], frames: Sequence[np.ndarray]
-    ) -> Iterable[Outcome]:
+    ) -> Iterable[StepResult]:
         """Step each environment, and write its next frame."""
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         """Make the next episode independent of the earlier ones."""
 
     def state(self) -> Arrays:
@@ -55,19 +58,16 @@ class Env(Protocol):
         """Go back to a state. If that fails, return False; the episode must then be reset."""
 
     def render(self) -> np.ndarray | None:
-        """uint8 [H, W, 3], or None if it cannot draw."""
+        """An RGB image, uint8 [H, W, 3], or None if the environment cannot draw."""
 
     def close(self) -> None: ...
 
 
-class Recipe(Protocol):
-    """A description of an environment that has been checked, and can be sent to a worker."""
+@dataclass(frozen=True)
+class EnvFactory:
+    """Makes copies of an environment whose settings are known to work. It can be pickled."""
 
-    @property
-    def spec(self) -> ObservationSpec: ...
-
-    @property
-    def frames_per_second(self) -> float:
-        """Steps a second that show the environment at its natural pace."""
-
-    def make(self) -> Env: ...
+    settings: EnvSettings
+    spec: ObservationSpec
+    frames_per_second: float  # The steps a second that show the environment at its natural pace.
+    make: Callable[[], SingleEnv]

@@ -10,26 +10,28 @@ from numpy.typing import ArrayLike
 
 from rainbowx.envs.interface import Arrays, ObservationSpec
 from rainbowx.envs.settings import AtariSettings, EnvSettings
-from rainbowx.envs.workers.board import PAGES, RESET, STAND
-from rainbowx.envs.workers.fleet import Fleet, find_recipe, seed_stream
-from rainbowx.envs.workers.shard import Game
+from rainbowx.envs.workers.buffers import PAGES, RESET, SKIP
+from rainbowx.envs.workers.parallel import ParallelEnvs, env_factory, seed_state
+from rainbowx.envs.workers.serial import Episode
 from rainbowx.errors import InputError, RunError
+from rainbowx.system.scalars import whole_number
 
-__all__ = ["EnvPool", "Game", "ObservationSpec", "Step", "probe"]
+__all__ = ["EnvPool", "Episode", "ObservationSpec", "Step", "probe"]
 
 STATE_VERSION = 1
+Game = Episode
 
 
 class Step(NamedTuple):
     """One step of every environment. The arrays are valid until the next `send`.
 
-    Attributes:
-        obs: [count, history, *frame_shape], what the actions were chosen from.
-        next_obs: The same shape: what the step led to, an episode's final observation included.
+    Args:
+        obs: [count, history, *frame_shape], the observations that the actions were chosen from.
+        next_obs: The observations after the step. Where an episode ended, it is the final one.
         reward: float32 [count], clipped as the settings say.
         terminated: bool [count]. Under `life_terminal`, a lost life sets it too.
         truncated: bool [count].
-        games: The whole games that ended, in the order of their environments.
+        games: The episodes that ended, in the order of their environments.
     """
 
     obs: np.ndarray
@@ -37,12 +39,16 @@ class Step(NamedTuple):
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    games: list[Game]
+    games: list[Episode]
 
 
 def probe(settings: EnvSettings) -> ObservationSpec:
-    """What a pool with these settings would observe. Raises InputError if they are wrong."""
-    return find_recipe(settings).spec
+    """What a pool would observe. Raises InputError if the environment cannot be made.
+
+    Args:
+        settings: The environment.
+    """
+    return env_factory(settings).spec
 
 
 class EnvPool:
@@ -51,9 +57,11 @@ class EnvPool:
     Results depend on the settings, the seed and the actions, and not on `workers`.
 
     Args:
+        settings: The environment, as `AtariSettings` or `GymSettings`.
+        count: The number of copies.
         seed: Entropy for NumPy's SeedSequence.
         workers: Processes to step them in, or 0 for this one.
-        render: Whether a Gymnasium environment is made ready to draw. Atari always is.
+        render: Make a Gymnasium environment able to render. An Atari game always is.
 
     Attributes:
         obs: [count, history, *frame_shape], the stacks to act on now. Do not write to it.
@@ -68,62 +76,62 @@ class EnvPool:
         workers: int = 0,
         render: bool = False,
     ) -> None:
-        seed_stream(seed)
+        seed_state(seed)  # A wrong seed is refused before any worker starts.
         self.settings = settings
-        self._fleet = Fleet(settings, count, workers, render, autoreset=True)
-        self.count = self._fleet.count
-        self.spec = self._fleet.recipe.spec
-        self.frames_per_second = self._fleet.recipe.frames_per_second
-        self._board = self._fleet.board
-        self._pages = list(self._board.stacks)
+        self._envs = ParallelEnvs(settings, count, workers, autoreset=True, render=render)
+        self.count = self._envs.count
+        self.spec = self._envs.factory.spec
+        self.frames_per_second = self._envs.factory.frames_per_second
+        self._buffers = self._envs.buffers
+        self._pages = list(self._buffers.stacks)
         self._page, self._stepping = 0, False
         self.obs: np.ndarray = self._pages[0]
-        self._fleet.each("seed", [seed_stream(seed, env) for env in range(self.count)])
+        self._envs.call("seed", [seed_state(seed, env) for env in range(self.count)])
         self._reset(np.ones(self.count, bool))
 
     def send(self, actions: ArrayLike, active: ArrayLike | None = None) -> None:
         """Start a step. Workers carry it out while the caller does something else.
 
         Args:
-            actions: [count].
-            active: bool [count]. The others stand still, with no reward and no flag.
+            actions: One for each environment.
+            active: bool [count], the environments to step. The others wait, with no reward.
         """
         self._require_idle("send")
-        orders = self._fleet.check_actions(actions, self.count)
+        checked = self._envs.check_actions(actions, self.count)
         if active is not None:
             mask = np.asarray(active)
             if mask.shape != (self.count,) or mask.dtype != bool:
                 raise InputError(f"active must be {self.count} booleans, not {mask!r}.")
-            orders = np.where(mask, orders.astype(np.int64), STAND)
-        self._start(orders)
+            checked = np.where(mask, checked.astype(np.int64), SKIP)
+        self._start(checked)
 
     def receive(self) -> Step:
         """Finish the step that `send` started."""
         if not self._stepping:
             raise RunError("receive() needs a send() before it.")
-        fleet, board, games = self._fleet, self._board, []
-        fleet.check_open()
-        for runner in fleet.runners:
-            games += fleet.result(runner)
+        buffers, episodes = self._buffers, self._envs.receive(self._envs.groups)
         self._stepping = False
-        obs, next_obs = self.obs, self._turn_page()
-        if games:
-            self._turn_page()[...] = next_obs
-            for game in games:
-                self.obs[game.env] = board.first_frames[game.env]
-        return Step(obs, next_obs, board.reward, board.terminated, board.truncated, games)
+        obs, next_obs = self.obs, self._next_page()
+        if episodes:
+            self._next_page()[...] = next_obs
+            for episode in episodes:
+                self.obs[episode.env] = buffers.reset_frames[episode.env]
+        return Step(obs, next_obs, buffers.reward, buffers.terminated, buffers.truncated, episodes)
 
     def state(self) -> Arrays:
         """Everything that `restore` needs, as numeric arrays. Taking it changes nothing."""
         self._require_idle("state")
         state = {"obs": self.obs.copy(), "identity": self._identity()}
-        for env, arrays in enumerate(self._fleet.each("state")):
+        for env, arrays in enumerate(self._envs.call("state")):
             state.update({f"{env}.{name}": array for name, array in arrays.items()})
         state["format"] = np.array([STATE_VERSION, _checksum(state)], np.int64)
         return state
 
     def restore(self, state: Mapping[str, np.ndarray]) -> list[int]:
-        """Carry on from a state of a pool with the same settings and count.
+        """Carry on from a saved state.
+
+        Args:
+            state: What `state()` returned, in a pool with the same settings and count.
 
         Returns:
             The environments that could not be restored, and so have begun a new episode.
@@ -132,18 +140,18 @@ class EnvPool:
         arrays = {name: np.asarray(array) for name, array in state.items()}
         if arrays.pop("format", np.zeros(0)).tolist() != [STATE_VERSION, _checksum(arrays)]:
             raise InputError("The environments' saved state is damaged, or of another version.")
-        saved, ours = arrays.pop("identity"), self._identity()
+        same_settings, same_emulator = arrays.pop("identity") == self._identity()
         obs = arrays.pop("obs")
-        if saved[0] != ours[0] or (obs.shape, obs.dtype) != (self.obs.shape, self.obs.dtype):
+        if not same_settings or (obs.shape, obs.dtype) != (self.obs.shape, self.obs.dtype):
             raise InputError("The saved state is of other environments, or another number of them.")
         states: list[Arrays] = [{} for _ in range(self.count)]
         for key, array in arrays.items():
             env, _, name = key.partition(".")
             states[int(env)][name] = array
-        if saved[1] == ours[1]:
-            restored = self._fleet.each("restore", states)
+        if same_emulator:
+            restored = self._envs.call("restore", states)
         else:  # Another release of the emulator might misread the snapshots.
-            self._fleet.each("seed", [seed_stream(_checksum(state)) for state in states])
+            self._envs.call("seed", [seed_state(_checksum(state)) for state in states])
             restored = [False] * self.count
         self.obs[...] = obs
         failed = np.logical_not(restored)
@@ -151,13 +159,17 @@ class EnvPool:
         return np.flatnonzero(failed).tolist()
 
     def render(self, index: int = 0) -> np.ndarray:
-        """A picture of one environment as it is now: RGB uint8 [H, W, 3]."""
+        """An image of one environment as it is now, RGB uint8 [H, W, 3].
+
+        Args:
+            index: The environment.
+        """
         self._require_idle("render")
-        return self._fleet.render(index)
+        return self._envs.render([whole_number("index", index, 0, self.count - 1)])[0]
 
     def close(self) -> None:
         """End the workers and close the environments. It may be called more than once."""
-        self._fleet.close()
+        self._envs.close()
 
     def __enter__(self) -> Self:
         return self
@@ -165,23 +177,23 @@ class EnvPool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, orders: np.ndarray) -> None:
-        self._board.orders[:] = orders
-        for runner in self._fleet.runners:
-            self._fleet.post(runner, "step", self._page, (self._page + 1) % PAGES)
+    def _start(self, actions: np.ndarray) -> None:
+        self._buffers.actions[:] = actions
+        for group in self._envs.groups:
+            self._envs.send(group, "step", self._page, (self._page + 1) % PAGES)
         self._stepping = True
 
     def _reset(self, mask: np.ndarray) -> None:
-        self._start(np.where(mask, RESET, STAND))
+        self._start(np.where(mask, RESET, SKIP))
         self.receive()
 
-    def _turn_page(self) -> np.ndarray:
+    def _next_page(self) -> np.ndarray:
         self._page = (self._page + 1) % PAGES
         self.obs = self._pages[self._page]
         return self.obs
 
     def _require_idle(self, method: str) -> None:
-        self._fleet.check_open()
+        self._envs.check_open()
         if self._stepping:
             raise RunError(f"{method}() cannot come between send() and receive().")
 

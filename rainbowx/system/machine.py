@@ -70,8 +70,8 @@ def _cgroups(controller: str) -> Iterator[Path]:
     for line in _text(CGROUP_MEMBERSHIP).splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            own = Path(group.lstrip("/"))
-            yield from (CGROUP_ROOT / controllers / level for level in (own, *own.parents))
+            path = Path(group.lstrip("/"))
+            yield from (CGROUP_ROOT / controllers / level for level in (path, *path.parents))
 
 
 def _text(path: Path) -> str:

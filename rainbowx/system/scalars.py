@@ -1,7 +1,7 @@
-"""Checks of single numbers. Settings use them, so they do without NumPy's slow import."""
+"""Checks of numbers given as arguments. Settings use them, so they avoid NumPy's slow import."""
 
 import math
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from rainbowx.errors import InputError
@@ -20,3 +20,14 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = _INT64_MAX) 
         top = "2**63 - 1" if most == _INT64_MAX else most
         raise InputError(f"{name} must be a whole number from {least} to {top}, not {value!r}.")
     return int(value)
+
+
+def frame_size(name: str, size: Any, most: int) -> tuple[int, int]:
+    """(height, width) from a pair, or from one number for a square."""
+    try:
+        height, width = (size, size) if isinstance(size, Integral) else size
+        return whole_number(name, height, 1, most), whole_number(name, width, 1, most)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} must be (height, width), each from 1 to {most}, not {size!r}."
+        ) from None

@@ -24,5 +24,5 @@ def trace(pool, steps, seed=0):
     return digests
 
 
-def games_in(digests):
+def episodes_in(digests):
     return [game for _, games in digests for game in games]

@@ -9,7 +9,7 @@ from rainbowx.envs.atari.games import list_games
 from rainbowx.envs.pool import EnvPool, probe
 from rainbowx.envs.settings import AtariSettings
 from rainbowx.errors import InputError
-from tests.envs.playing import games_in, step, trace
+from tests.envs.playing import episodes_in, step, trace
 
 FIRE = 1
 
@@ -107,7 +107,7 @@ def test_a_reused_console_plays_as_a_new_one(monkeypatch):
         with EnvPool(AtariSettings("seaquest", max_frames=400), 1, seed=0) as pool:
             traces.append(trace(pool, 150))
     assert traces[0] == traces[1]
-    assert games_in(traces[0])
+    assert episodes_in(traces[0])
 
 
 @pytest.mark.parametrize("name", ["mode", "difficulty"])

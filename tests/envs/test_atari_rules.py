@@ -8,7 +8,7 @@ import pytest
 from ale_py import Action
 
 from rainbowx.envs.atari import emulator
-from rainbowx.envs.pool import EnvPool, Game
+from rainbowx.envs.pool import EnvPool, Episode
 from rainbowx.envs.settings import AtariSettings
 from tests.envs.playing import step
 
@@ -22,7 +22,7 @@ class Snapshot:
 
 
 class Console:
-    """Its screen at frame t is [t, 10 − t]. Game number g lasts lengths[g] frames."""
+    """Its screen at frame t is [t, 10 − t]. Episode number g lasts lengths[g] frames."""
 
     def __init__(self):
         self.lengths, self.rewards, self.pressed = {}, {}, []
@@ -100,7 +100,7 @@ def test_the_score_is_raw_and_the_clip_comes_after_the_sum(console, clip, stored
     with make_pool(reward_clip=clip) as pool:
         steps = [step(pool, 0) for _ in range(3)]
     assert [one.reward[0] for one in steps] == stored
-    assert steps[-1].games == [Game(env=0, score=8, steps=3)]
+    assert steps[-1].games == [Episode(env=0, score=8, steps=3)]
 
 
 def test_a_game_that_ends_during_the_no_ops_gives_a_fresh_episode(console):

@@ -4,10 +4,10 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 from rainbowx.envs.gymnasium.spaces import count_actions, decode_action
-from rainbowx.envs.pool import EnvPool, Game, ObservationSpec, probe
+from rainbowx.envs.pool import EnvPool, Episode, ObservationSpec, probe
 from rainbowx.envs.settings import GymSettings
 from rainbowx.errors import InputError, RunError
-from tests.envs.playing import games_in, step, trace
+from tests.envs.playing import episodes_in, step, trace
 from tests.envs.toys import sample_of
 from tests.reference.preprocessing import area_resize
 
@@ -52,7 +52,7 @@ def test_the_score_is_raw(clip, stored):
     with EnvPool(settings, 1, seed=0) as pool:
         steps = [step(pool, 0) for _ in range(4)]
     assert [one.reward[0] for one in steps] == stored
-    assert steps[-1].games == [Game(0, 4.5, 4)]
+    assert steps[-1].games == [Episode(0, 4.5, 4)]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_inactive_environments_stand_still():
             last = step(pool, np.uint8(1), active=[True, False])
             assert (last.reward[1], last.terminated[1], last.truncated[1]) == (0, False, False)
             assert last.next_obs[1, :, 0].tolist() == pool.obs[1, :, 0].tolist() == [0, 0, 1]
-        assert games_in(trace(pool, 2)) == [(0, 8, 3), (1, 8, 3)]
+        assert episodes_in(trace(pool, 2)) == [(0, 8, 3), (1, 8, 3)]
 
 
 def test_discrete_actions_may_start_anywhere():

@@ -8,7 +8,7 @@ from rainbowx.envs.gymnasium import env as gym
 from rainbowx.envs.pool import EnvPool
 from rainbowx.envs.settings import AtariSettings, GymSettings
 from rainbowx.errors import InputError
-from tests.envs.playing import games_in, step, trace
+from tests.envs.playing import episodes_in, step, trace
 
 CARTPOLE = GymSettings("CartPole-v1", history=2)
 
@@ -34,19 +34,19 @@ def check_restores(settings, stretches, count=1, workers=0):
 @pytest.mark.parametrize("game", ["qbert", "tetris", "breakout"])
 def test_sticky_games_carry_on_bit_for_bit(game):
     settings = AtariSettings(game, sticky=0.25, life_terminal=True, max_frames=1500)
-    assert games_in(check_restores(settings, [1, 2, 270, 120, 30]))
+    assert episodes_in(check_restores(settings, [1, 2, 270, 120, 30]))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("game", list_games())
 def test_every_game_carries_on_bit_for_bit(game):
     settings = AtariSettings(game, sticky=0.25, life_terminal=True, max_frames=3200)
-    assert games_in(check_restores(settings, [1, 300, 250, 270, 280, 200]))
+    assert episodes_in(check_restores(settings, [1, 300, 250, 270, 280, 200]))
 
 
 def test_a_state_opens_with_another_number_of_workers():
     check_restores(AtariSettings("pong", sticky=0.25, max_frames=100), [10, 25], 3, workers=2)
-    assert games_in(check_restores(CARTPOLE, [1, 40, 40], count=3, workers=2))
+    assert episodes_in(check_restores(CARTPOLE, [1, 40, 40], count=3, workers=2))
 
 
 @pytest.mark.parametrize("settings", [AtariSettings("qbert", sticky=0.25), CARTPOLE], ids=str)
@@ -76,7 +76,7 @@ def test_a_useless_snapshot_falls_back_on_the_whole_game(monkeypatch):
 
 def test_an_endless_game_keeps_a_bounded_record(monkeypatch):
     monkeypatch.setattr(emulator, "SNAPSHOT_PERIOD_FRAMES", 64)
-    monkeypatch.setattr(emulator, "MAX_GAME_RECORD_FRAMES", 200)
+    monkeypatch.setattr(emulator, "MAX_RECORD_FRAMES", 200)
     settings = AtariSettings("pong", sticky=0.25, max_frames=None)
     check_restores(settings, [100, 50, 20])
     with EnvPool(settings, 1, seed=0) as pool:
@@ -99,7 +99,7 @@ def test_an_environment_that_does_not_repeat_itself_starts_anew_and_is_named():
             step(pool, 1, active=[False, True])
         assert pool.restore(pool.state()) == [1]
         assert not pool.obs.any()
-        assert games_in(trace(pool, 3)) == [(0, 8, 3), (1, 8, 3)]
+        assert episodes_in(trace(pool, 3)) == [(0, 8, 3), (1, 8, 3)]
 
 
 def test_another_release_of_the_emulator_starts_new_games(monkeypatch):

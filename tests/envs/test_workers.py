@@ -11,7 +11,8 @@ import pytest
 from rainbowx.envs.pool import EnvPool
 from rainbowx.envs.settings import AtariSettings, GymSettings
 from rainbowx.errors import RunError
-from tests.envs.playing import games_in, step, trace
+from tests.envs.playing import episodes_in, step, trace
+from tests.envs.toys import ORPHAN_SECONDS
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,9 +23,7 @@ def troubled(trouble):
 
 def workers_of(pid):
     return [
-        one
-        for one in psutil.Process(pid).children()
-        if "rainbowx.envs.workers.worker" in one.cmdline()
+        one for one in psutil.Process(pid).children() if "rainbowx.envs.workers" in one.cmdline()
     ]
 
 
@@ -49,7 +48,7 @@ def test_results_do_not_depend_on_the_workers(settings, capfd):
         with EnvPool(settings, 3, seed=0, workers=workers, render=True) as pool:
             results.append((trace(pool, 50), pool.render(2).tobytes()))
     assert results[0] == results[1]
-    assert games_in(results[0][0])
+    assert episodes_in(results[0][0])
     assert not workers_of(os.getpid())
     assert "A.L.E" not in "".join(capfd.readouterr())
 
@@ -141,3 +140,27 @@ pool.receive()
     script.kill()
     # The workers hold these pipes too, so they close only when all have exited.
     assert script.communicate(timeout=10) == ("", "")
+
+
+def test_a_failure_to_load_the_environment_in_a_worker_is_reported(tmp_path, monkeypatch):
+    (tmp_path / "parent_only.py").write_text(
+        f"import os\nassert os.getpid() == {os.getpid()}, 'not the parent'\n"
+        "from tests.envs.toys import Counter\ndef make(): return Counter()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(RunError, match="AssertionError: not the parent"):
+        EnvPool(GymSettings("parent_only:make"), 2, seed=0, workers=2)
+    assert not workers_of(os.getpid())
+
+
+def test_a_worker_s_death_is_seen_while_its_child_holds_the_pipe():
+    pool = EnvPool(troubled("fork and exit"), 1, seed=0, workers=1)
+    began = time.monotonic()
+    with pytest.raises(RunError, match="exited with code 7"):
+        step(pool, 0)
+    assert time.monotonic() - began < ORPHAN_SECONDS
+
+
+def test_a_worker_does_not_import_pydantic():
+    code = "import sys, rainbowx.envs.workers.__main__; print('pydantic' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -8,6 +8,8 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+ORPHAN_SECONDS = 3
+
 
 class Counter(gymnasium.Env):
     """Observes (step, last action), pays `rewards` in turn, and ends when they run out."""
@@ -27,6 +29,10 @@ class Counter(gymnasium.Env):
         if self.trouble == "raise":
             raise KeyError("the lever broke")
         if self.trouble == "exit":
+            os._exit(7)
+        if self.trouble == "fork and exit":
+            if os.fork() == 0:
+                time.sleep(ORPHAN_SECONDS)
             os._exit(7)
         if self.trouble == "print":
             print("chatter")

@@ -1,8 +1,8 @@
-"""An Atari console that can be put back exactly where it was.
+"""An Atari emulator that can be restored exactly.
 
 ALE's snapshots leave out the screen, and whether the console is in the middle of a frame (as it is
-just after a reset of Q*bert or Tetris). So a state here is an earlier snapshot and the buttons
-pressed since. Playing them again rebuilds what the snapshot lacks, and a digest checks the outcome.
+just after a reset of Q*bert or Tetris). So a state here is an earlier snapshot and the actions
+taken since. Playing them again rebuilds what the snapshot lacks, and a digest checks the result.
 """
 
 import zlib
@@ -17,8 +17,8 @@ from rainbowx.envs.interface import Arrays
 from rainbowx.errors import InputError
 
 SNAPSHOT_PERIOD_FRAMES = 512
-MAX_GAME_RECORD_FRAMES = 1 << 20
-MAX_SPARE_CONSOLES = 64
+MAX_RECORD_FRAMES = 1 << 20
+MAX_SPARE_EMULATORS = 64
 
 
 @dataclass(frozen=True)
@@ -30,50 +30,50 @@ class Cartridge:
     difficulty: int | None
 
 
-# Loading a ROM takes 0.1 s, nearly all for a colour table that ALE always builds. So the consoles
+# Loading a ROM takes 0.1 s, nearly all for a colour table that ALE always builds. So the emulators
 # of closed environments are kept for the next ones, with their state at power-on.
 _spares: list[tuple[Cartridge, ALEInterface, ALEState]] = []
 
 
 class Emulator:
-    """An ``ALEInterface`` and a record of its game. Whoever calls `ale.act` adds to `presses`."""
+    """An ``ALEInterface`` and a record of its episode. A caller of `ale.act` adds to `actions`."""
 
     def __init__(self, cartridge: Cartridge) -> None:
         self._cartridge = cartridge
         self.ale, self._power_on = _spare(cartridge) or _load(cartridge)
-        self.presses = bytearray()  # One ALE action a frame.
-        # The snapshot from just before the game's reset, while `presses` reaches back that far.
+        self.actions = bytearray()  # One ALE action a frame.
+        # The snapshot from just before the last reset, while `actions` reaches back that far.
         self._before_reset: ALEState | None = None
-        self._recent: list[tuple[ALEState, int]] = []  # With the length of `presses` at the time.
+        self._recent: list[tuple[ALEState, int]] = []  # Each with its position in `actions`.
         self.snapshot_due = SNAPSHOT_PERIOD_FRAMES
         self.power_cycle()
 
     def power_cycle(self) -> None:
-        """Wipe what outlives a reset, as the console's memory does."""
+        """Clear what a reset leaves as it is, such as the console's memory."""
         self.ale.restoreState(self._power_on)
 
-    def new_game(self) -> None:
+    def reset(self) -> None:
         self._before_reset = self.ale.cloneState()
         self._recent.clear()
-        self.presses.clear()
+        self.actions.clear()
         self.snapshot_due = SNAPSHOT_PERIOD_FRAMES
         self.ale.reset_game()
 
     def take_snapshot(self) -> None:
-        """Shorten the way back to here. Call it once `presses` is `snapshot_due` long."""
-        self._recent = [*self._recent[-1:], (self.ale.cloneState(), len(self.presses))]
-        if len(self.presses) > MAX_GAME_RECORD_FRAMES:
+        """Shorten what `restore` has to replay. Call it once `actions` is `snapshot_due` long."""
+        self._recent = [*self._recent[-1:], (self.ale.cloneState(), len(self.actions))]
+        if len(self.actions) > MAX_RECORD_FRAMES:
             dropped = self._recent[0][1]
-            del self.presses[:dropped]
-            self._recent = [(snapshot, at - dropped) for snapshot, at in self._recent]
+            del self.actions[:dropped]
+            self._recent = [(snapshot, position - dropped) for snapshot, position in self._recent]
             self._before_reset = None
-        self.snapshot_due = len(self.presses) + SNAPSHOT_PERIOD_FRAMES
+        self.snapshot_due = len(self.actions) + SNAPSHOT_PERIOD_FRAMES
 
     def state(self) -> Arrays:
         state: Arrays = {
-            "presses": np.array(self.presses, np.uint8),
+            "presses": np.array(self.actions, np.uint8),
             "digest": np.array([self._digest()], np.int64),
-            "recent_at": np.array([at for _, at in self._recent], np.int64),
+            "recent_at": np.array([position for _, position in self._recent], np.int64),
         }
         snapshots = {f"recent_{i}": snapshot for i, (snapshot, _) in enumerate(self._recent)}
         if self._before_reset is not None:
@@ -84,43 +84,43 @@ class Emulator:
 
     def restore(self, state: Mapping[str, np.ndarray], on_screen: Callable[[], None]) -> bool:
         """Go back to a state, calling `on_screen` at each new screen. Returns whether it worked."""
-        self.presses[:] = state["presses"].tobytes()
+        self.actions[:] = state["presses"].tobytes()
         self._recent = [
-            (ALEState(state[f"recent_{i}"].tobytes()), at)
-            for i, at in enumerate(state["recent_at"].tolist())
+            (ALEState(state[f"recent_{i}"].tobytes()), position)
+            for i, position in enumerate(state["recent_at"].tolist())
         ]
         self._before_reset = (
             ALEState(state["before_reset"].tobytes()) if "before_reset" in state else None
         )
         self.snapshot_due = (self._recent[-1][1] if self._recent else 0) + SNAPSHOT_PERIOD_FRAMES
 
-        def replays(presses: bytearray) -> bool:
+        def replay_matches(actions: bytearray) -> bool:
             on_screen()
-            for press in presses:
-                self.ale.act(press)
+            for action in actions:
+                self.ale.act(action)
                 on_screen()
             return self._digest() == state["digest"][0]
 
         # Only the older of two snapshots is sure to be far enough back.
         if len(self._recent) == 2:
-            snapshot, at = self._recent[0]
+            snapshot, position = self._recent[0]
             self._settle()
             self.ale.restoreState(snapshot)
-            if replays(self.presses[at:]):
+            if replay_matches(self.actions[position:]):
                 return True
         if self._before_reset is None:
             return False
         self.ale.restoreState(self._before_reset)
         self.ale.reset_game()
-        return replays(self.presses)
+        return replay_matches(self.actions)
 
     def close(self) -> None:
-        """Give the console up. The emulator must not be used again."""
+        """Hand the ALEInterface on to the next emulator. This one must not be used again."""
         _spares.append((self._cartridge, self.ale, self._power_on))
-        del _spares[:-MAX_SPARE_CONSOLES], self.ale
+        del _spares[:-MAX_SPARE_EMULATORS], self.ale
 
     def _settle(self) -> None:
-        """Leave the console between two frames, as a snapshot from mid-game assumes it to be."""
+        """Leave the console between two frames, which a snapshot from mid-episode assumes."""
         self.power_cycle()
         self.ale.reset_game()
         for _ in range(60):
@@ -142,7 +142,7 @@ def _spare(cartridge: Cartridge) -> tuple[ALEInterface, ALEState] | None:
 def _load(cartridge: Cartridge) -> tuple[ALEInterface, ALEState]:
     ALEInterface.setLoggerMode(LoggerMode.Error)
     ale = ALEInterface()
-    # ALE's snapshots omit its held action, so actions are made sticky outside it.
+    # ALE's snapshots omit the previous action, so actions are made sticky outside it.
     ale.setFloat("repeat_action_probability", 0.0)
     ale.loadROM(str(roms.get_rom_path(cartridge.game)))
     for name, value, known, choose in (

@@ -12,9 +12,9 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
 from rainbowx.envs.settings import AtariSettings
-from rainbowx.envs.workers.board import RESET, STAND
-from rainbowx.envs.workers.fleet import Fleet, Runner, seed_stream
-from rainbowx.envs.workers.runners import WorkerRunner, first_finished
+from rainbowx.envs.workers.buffers import RESET, SKIP
+from rainbowx.envs.workers.parallel import Group, ParallelEnvs, seed_state
+from rainbowx.envs.workers.process import Worker
 from rainbowx.errors import InputError, RunError, did_you_mean
 
 Info = dict[str, Any]
@@ -30,12 +30,11 @@ class AtariVectorEnv(VectorEnv):
 
     Args:
         game: ``ms_pacman``, ``MsPacman`` or ``ALE/MsPacman-v5``. It chooses only the game.
-        workers: Processes to step the games in, or 0 for this one. Results do not depend on it.
+        num_envs: The number of copies.
+        workers: Processes to step them in, or 0 for this one. Results do not depend on it.
         autoreset_mode: A `gymnasium.vector.AutoresetMode`, or its value or name.
         render_mode: "rgb_array" or None.
-        **settings: Any of `rainbowx.envs.settings.AtariSettings`: frame_skip=4, history=4,
-            size=(84, 84), noop_max=30, sticky=0.0, life_terminal=False, fire_on_reset=False,
-            reward_clip=None, max_frames=108_000, full_action_set=False, mode, difficulty.
+        **settings: Any other argument of `rainbowx.envs.settings.AtariSettings`.
     """
 
     def __init__(
@@ -58,13 +57,13 @@ class AtariVectorEnv(VectorEnv):
         self.autoreset_mode = _autoreset_mode(autoreset_mode)
         self.render_mode = render_mode
         self._same_step = self.autoreset_mode == AutoresetMode.SAME_STEP
-        self._fleet = Fleet(self.settings, num_envs, workers, False, autoreset=self._same_step)
-        self.num_envs = self._fleet.count
-        spec = self._fleet.recipe.spec
+        self._envs = ParallelEnvs(self.settings, num_envs, workers, autoreset=self._same_step)
+        self.num_envs = self._envs.count
+        spec = self._envs.factory.spec
         self.metadata = {
             "autoreset_mode": self.autoreset_mode,
             "render_modes": ["rgb_array"],
-            "render_fps": self._fleet.recipe.frames_per_second,
+            "render_fps": self._envs.factory.frames_per_second,
         }
         self.single_observation_space = Box(0, 255, (spec.history, *spec.frame_shape), np.uint8)
         self.single_action_space = Discrete(spec.actions)
@@ -72,91 +71,106 @@ class AtariVectorEnv(VectorEnv):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
         self._ids = np.arange(self.num_envs)
-        self._stacks = self._fleet.board.stacks[0]
-        self._every = np.ones(self.num_envs, bool)
-        self._games: list[int] = []  # The environments whose game ended in the latest results.
-        self._busy: dict[Runner, np.ndarray] = {}  # With the ids that each was sent, oldest first.
+        self._all_true = np.ones(self.num_envs, bool)
+        self._stacks = self._envs.buffers.stacks[0]
+        self._group_of = [group for group in self._envs.groups for _ in group.indices]
+        self._busy: dict[Group, list[int]] = {}  # The ids that each was sent, oldest group first.
         self._started = False
-        # For an episode that has ended but not been reset: RESET, or STAND if the game goes on.
-        self._restarts = np.zeros(self.num_envs, np.int64)
-        self._fleet.each("seed", [seed_stream(None) for _ in self._ids])
+        # What replaces the next action where a step was terminal and no reset has followed: RESET,
+        # or SKIP if only a life was lost. Elsewhere it is 0.
+        self._pending_resets = np.zeros(self.num_envs, np.int64)
+        self._envs.call("seed", [seed_state(None) for _ in self._ids])
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
     ) -> tuple[np.ndarray, Info]:
-        """Start new games.
+        """Start new episodes.
 
         Args:
             seed: One for each environment, or an integer s for s, s + 1 and so on.
             options: ``{"reset_mask": bool [num_envs]}`` resets only those environments.
         """
         mask = self._reset_mask(options or {})
-        seeds = self._seeds(seed)
-        streams = [
-            seed_stream(own) if chosen and own is not None else None
-            for own, chosen in zip(seeds, mask, strict=True)
+        seed_states = [
+            seed_state(env_seed) if chosen and env_seed is not None else None
+            for env_seed, chosen in zip(self._seeds(seed), mask, strict=True)
         ]
         if mask.all():
             self._finish(list(self._busy))
         self._require_idle("A reset")
         if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
-        self._fleet.each("seed", streams)
-        orders = np.where(mask, RESET, STAND)
-        if options:  # A masked reset after a lost life is the caller's autoreset: play on.
-            orders[(self._restarts == STAND) & [stream is None for stream in streams]] = STAND
-        self._restarts[mask] = 0
-        self._start(orders, self._ids)
+        self._envs.call("seed", seed_states)
+        actions = np.where(mask, RESET, SKIP)
+        if options:  # A masked reset after a lost life is the caller's autoreset, so play goes on.
+            unseeded = [state is None for state in seed_states]
+            actions[(self._pending_resets == SKIP) & unseeded] = SKIP
+        self._pending_resets[mask] = 0
+        self._start(actions, self._ids)
         self._finish(list(self._busy))
         self._started = True
-        lives = self._fleet.board.lives.copy()
+        lives = self._envs.buffers.lives.copy()
         return self._stacks.copy(), _info(lives, np.zeros(self.num_envs, bool), mask)
 
     def step(self, actions: ArrayLike) -> Transition:
-        """Returns observations, float32 rewards, terminated, truncated and info."""
+        """Step, and return observations, float32 rewards, terminated, truncated and info.
+
+        Args:
+            actions: One for each environment.
+        """
         self.send(actions)
         return self.step_wait()
 
     def step_async(self, actions: ArrayLike) -> None:
-        """Start a step of every environment; `step_wait` finishes it."""
+        """Start a step of every environment. `step_wait` finishes it.
+
+        Args:
+            actions: One for each environment.
+        """
         self.send(actions)
 
     def step_wait(self) -> Transition:
         """Wait for every environment that has been sent an action."""
-        return self._transition(self._finish(self._waiting("step_wait")))
+        return self._transition(*self._finish(self._busy_groups("step_wait")))
 
     def send(self, actions: ArrayLike, env_ids: ArrayLike | None = None) -> None:
-        """Start a step of some environments, usually those that `recv` has just returned."""
+        """Start a step of some environments.
+
+        Args:
+            actions: One for each of them.
+            env_ids: Their indices, usually those that `recv` has just returned. None is all.
+        """
         if not self._started:
             raise ResetNeeded("Call reset() before the first step.")
         ids = self._ids if env_ids is None else self._check_ids(env_ids)
-        orders = self._fleet.check_actions(actions, len(ids))
-        if not self._same_step and (restarts := self._restarts[ids]).any():
+        checked = self._envs.check_actions(actions, len(ids))
+        if not self._same_step and (resets := self._pending_resets[ids]).any():
             if self.autoreset_mode == AutoresetMode.DISABLED:
-                raise ResetNeeded(f"Environments {ids[restarts < 0]} have ended: reset them.")
-            orders = np.where(restarts, restarts, orders.astype(np.int64))
-        self._start(orders, ids)
+                raise ResetNeeded(f"Environments {ids[resets < 0]} have ended: reset them.")
+            checked = np.where(resets, resets, checked.astype(np.int64))
+        self._start(checked, ids)
         if not self._same_step:
-            self._restarts[ids] = 0
+            self._pending_resets[ids] = 0
 
     def recv(self) -> Transition:
         """Wait only for the first worker to finish. ``info["env_id"]`` names the rows."""
-        runners = self._waiting("recv")
-        if len(runners) > 1:
-            runners = [first_finished(cast(list[WorkerRunner], runners))]
-        ids = self._finish(runners)
-        transition = self._transition(ids)
-        transition[-1].update(env_id=ids.copy(), _env_id=np.ones(len(ids), bool))
+        groups = self._busy_groups("recv")
+        if len(groups) > 1:
+            first, _ = Worker.wait_for_any(cast(list[Worker], groups))
+            groups = [first]
+        ids, finished = self._finish(groups)
+        transition = self._transition(ids, finished)
+        transition[-1].update(env_id=ids, _env_id=np.ones(len(ids), bool))
         return transition
 
     def render(self) -> tuple[np.ndarray, ...]:
-        """Each game's screen, as RGB uint8 [H, W, 3]."""
+        """Each environment's screen, as RGB uint8 [H, W, 3]."""
         self._require_idle("Rendering")
-        return tuple(self._fleet.render(index) for index in range(self.num_envs))
+        return tuple(self._envs.render(range(self.num_envs)))
 
     def close_extras(self, **_: Any) -> None:
-        if hasattr(self, "_fleet"):  # Gymnasium may close an object whose arguments were refused.
-            self._fleet.close()
+        if hasattr(self, "_envs"):  # Gymnasium may close an object whose arguments were refused.
+            self._envs.close()
 
     def __enter__(self) -> Self:
         return self
@@ -164,58 +178,54 @@ class AtariVectorEnv(VectorEnv):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, orders: np.ndarray, ids: np.ndarray) -> None:
-        fleet = self._fleet
-        fleet.check_open()
-        if ids is self._ids:
-            self._require_idle("A step")
-            shares = dict.fromkeys(fleet.runners, ids)
-            fleet.board.orders[:] = orders
-        else:
-            shares = {runner: ids for runner in fleet.runners if np.isin(ids, runner.indices).any()}
-            if shares.keys() & self._busy:
-                raise RunError(f"Some of {ids} are in a worker that is still taking a step.")
-            for runner in shares:
-                fleet.board.orders[runner.indices] = STAND
-            fleet.board.orders[ids] = orders
-        for runner in shares:
-            fleet.post(runner, "step", 0, 0)
-        self._busy.update(shares)
+    def _start(self, actions: np.ndarray, ids: np.ndarray) -> None:
+        self._envs.check_open()
+        sent: dict[Group, list[int]] = {}
+        for env in ids.tolist():
+            sent.setdefault(self._group_of[env], []).append(env)
+        if not self._busy.keys().isdisjoint(sent):
+            raise RunError(f"Some of the environments {ids} are still taking a step.")
+        if len(ids) < self.num_envs:
+            for group in sent:
+                self._envs.buffers.actions[group.rows] = SKIP
+        self._envs.buffers.actions[ids] = actions
+        for group in sent:
+            self._envs.send(group, "step", 0, 0)
+        self._busy.update(sent)
 
-    def _finish(self, runners: list[Runner]) -> np.ndarray:
-        """Wait for these runners. Returns those of their ids that were sent an order, sorted."""
-        self._games = [game.env for runner in runners for game in self._fleet.result(runner)]
-        sent = [self._busy.pop(runner) for runner in runners]
-        if len(runners) == len(self._fleet.runners) and all(ids is self._ids for ids in sent):
-            return self._ids
-        own = (np.intersect1d(ids, run.indices) for ids, run in zip(sent, runners, strict=True))
-        return np.sort(np.concatenate([self._ids[:0], *own]))
+    def _finish(self, groups: list[Group]) -> tuple[np.ndarray, list[int]]:
+        """Wait for these groups. Returns the ids they were sent, and those whose episode ended."""
+        finished = [episode.env for episode in self._envs.receive(groups)]
+        ids = sorted(env for group in groups for env in self._busy.pop(group))
+        return np.array(ids, np.intp), finished
 
-    def _transition(self, ids: np.ndarray) -> Transition:
+    def _transition(self, ids: np.ndarray, finished: list[int]) -> Transition:
         def rows(array: np.ndarray) -> np.ndarray:
-            return array.copy() if ids is self._ids else array[ids]
+            return array.copy() if len(ids) == self.num_envs else array[ids]
 
-        board = self._fleet.board
-        terminated, truncated = rows(board.terminated), rows(board.truncated)
-        info = _info(rows(board.lives), rows(board.life_lost), rows(self._every))
-        if self._games or (self.settings.life_terminal and terminated.any()):
+        buffers = self._envs.buffers
+        terminated, truncated = rows(buffers.terminated), rows(buffers.truncated)
+        info = _info(rows(buffers.lives), rows(buffers.life_lost), rows(self._all_true))
+        if finished or (self.settings.life_terminal and terminated.any()):
             ended = terminated | truncated
             if self._same_step:
-                info = self._with_final_steps(info, ids, ended)
+                info = self._with_final_steps(info, ids, ended, finished)
             else:
-                self._restarts[ids[ended]] = STAND
-                self._restarts[self._games] = RESET
-        return rows(self._stacks), rows(board.reward), terminated, truncated, info
+                self._pending_resets[ids[ended]] = SKIP
+                self._pending_resets[finished] = RESET
+        return rows(self._stacks), rows(buffers.reward), terminated, truncated, info
 
-    def _with_final_steps(self, last: Info, ids: np.ndarray, ended: np.ndarray) -> Info:
-        """Move each final observation into the info, and put the new game's in its place."""
-        board = self._fleet.board
+    def _with_final_steps(
+        self, last: Info, ids: np.ndarray, ended: np.ndarray, finished: list[int]
+    ) -> Info:
+        """Move each final observation into the info, and put the next episode's in its place."""
+        buffers = self._envs.buffers
         final_obs, lives = np.full(len(ids), None, object), last["lives"].copy()
         for row in np.flatnonzero(ended):
             env = ids[row]
             final_obs[row] = self._stacks[env].copy()
-            if env in self._games:
-                self._stacks[env], lives[row] = board.first_frames[env], board.first_lives[env]
+            if env in finished:
+                self._stacks[env], lives[row] = buffers.reset_frames[env], buffers.reset_lives[env]
         return {
             **last,
             "lives": lives,
@@ -225,8 +235,8 @@ class AtariVectorEnv(VectorEnv):
             "_final_info": ended.copy(),
         }
 
-    def _waiting(self, method: str) -> list[Runner]:
-        self._fleet.check_open()
+    def _busy_groups(self, method: str) -> list[Group]:
+        self._envs.check_open()
         if not self._busy:
             raise RunError(f"{method}() has nothing to wait for: no actions have been sent.")
         return list(self._busy)

@@ -6,7 +6,7 @@ restoring plays them again and checks that they led to the same frames and the s
 
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from math import isfinite
 from typing import Any, Self
 from zlib import crc32
@@ -15,8 +15,8 @@ import gymnasium
 import numpy as np
 
 from rainbowx.envs.gymnasium.loading import Maker, find_maker
-from rainbowx.envs.gymnasium.spaces import Observations, count_actions, decode_action
-from rainbowx.envs.interface import Arrays, ObservationSpec, Outcome
+from rainbowx.envs.gymnasium.spaces import FrameConverter, count_actions, decode_action
+from rainbowx.envs.interface import Arrays, EnvFactory, ObservationSpec, StepResult
 from rainbowx.envs.settings import GymSettings
 from rainbowx.errors import InputError
 
@@ -24,20 +24,7 @@ MAX_RECORD_STEPS = 1_000_000
 DEFAULT_FRAMES_PER_SECOND = 30
 
 
-@dataclass(frozen=True)
-class GymRecipe:
-    """Checked settings, and the function that makes the bare environment."""
-
-    settings: GymSettings
-    spec: ObservationSpec
-    frames_per_second: float
-    maker: Maker
-
-    def make(self) -> "GymEnv":
-        return GymEnv(self.maker(), self.settings)
-
-
-def gym_recipe(settings: GymSettings, render: bool) -> GymRecipe:
+def gym_factory(settings: GymSettings, render: bool) -> EnvFactory:
     """Make the environment once, to check its arguments and to read its spaces."""
     maker = find_maker(settings, render)
     try:
@@ -51,21 +38,22 @@ def gym_recipe(settings: GymSettings, render: bool) -> GymRecipe:
         ) from error
     with env:
         actions = count_actions(env.action_space)
-        seen = Observations(env.observation_space, settings)
+        converter = FrameConverter(env.observation_space, settings)
         pace = env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
-    spec = ObservationSpec(settings.history, seen.frame_shape, seen.dtype, actions, seen.image)
-    return GymRecipe(settings, spec, float(pace), maker)
+    shape, dtype = converter.frame_shape, converter.dtype
+    spec = ObservationSpec(settings.history, shape, dtype, actions, converter.image)
+    return EnvFactory(settings, spec, float(pace), partial(SingleGymEnv, maker, settings))
 
 
-class GymEnv:
-    """Follows `rainbowx.envs.interface.Env`."""
+class SingleGymEnv:
+    """A `SingleEnv` around the Gymnasium environment that `maker` returns."""
 
     lives = 0
 
-    def __init__(self, env: gymnasium.Env, settings: GymSettings) -> None:
-        self._env = env
-        self._observations = Observations(env.observation_space, settings)
-        self._write = self._observations.write
+    def __init__(self, maker: Maker, settings: GymSettings) -> None:
+        env = self._env = maker()
+        self._converter = FrameConverter(env.observation_space, settings)
+        self._write = self._converter.write
         space = self._action_space = env.action_space
         self._first_action = (
             int(space.start) if isinstance(space, gymnasium.spaces.Discrete) else None
@@ -76,7 +64,7 @@ class GymEnv:
 
     def reset(self, seed: int, frame: np.ndarray) -> None:
         observation, _ = self._env.reset(seed=seed)
-        # NumPy would broadcast some wrong shapes into the frame without a word.
+        # NumPy would broadcast some wrong shapes into the frame silently.
         space = self._env.observation_space
         if isinstance(space, gymnasium.spaces.Box) and np.size(observation) != space.low.size:
             raise ValueError(
@@ -90,13 +78,13 @@ class GymEnv:
     @classmethod
     def step_all(
         cls, envs: Sequence[Self], actions: Sequence[int], frames: Sequence[np.ndarray]
-    ) -> Iterable[Outcome]:
+    ) -> Iterable[StepResult]:
         return map(cls._step, envs, actions, frames)
 
-    def _step(self, action: int, frame: np.ndarray) -> Outcome:
+    def _step(self, action: int, frame: np.ndarray) -> StepResult:
         first = self._first_action
-        member = decode_action(self._action_space, action) if first is None else first + action
-        observation, raw_reward, terminated, truncated, _ = self._env.step(member)
+        env_action = decode_action(self._action_space, action) if first is None else first + action
+        observation, raw_reward, terminated, truncated, _ = self._env.step(env_action)
         reward = float(raw_reward)
         if not isfinite(reward):
             raise ValueError(f"its reward is {reward}")
@@ -108,8 +96,8 @@ class GymEnv:
         self.steps += 1
         return reward, terminated, truncated, False
 
-    def forget(self) -> None:
-        """Gymnasium's contract is that a seed does this."""
+    def clear(self) -> None:
+        """In Gymnasium, the seed of a reset already does this."""
 
     def state(self) -> Arrays:
         return {
@@ -122,7 +110,7 @@ class GymEnv:
         seed, steps, digest = state["counts"].tolist()
         if steps != len(state["actions"]):
             return False
-        frame = np.empty(self._observations.frame_shape, self._observations.dtype)
+        frame = np.empty(self._converter.frame_shape, self._converter.dtype)
         self.reset(seed, frame)
         for action in state["actions"].tolist():
             _, terminated, truncated, _ = self._step(action, frame)
@@ -131,8 +119,8 @@ class GymEnv:
         return self._digest == digest and self.score == state["score"][0]
 
     def render(self) -> np.ndarray | None:
-        picture: Any = self._env.render() if self._env.render_mode == "rgb_array" else None
-        return np.ascontiguousarray(picture[..., :3], np.uint8) if np.ndim(picture) == 3 else None
+        image: Any = self._env.render() if self._env.render_mode == "rgb_array" else None
+        return np.ascontiguousarray(image[..., :3], np.uint8) if np.ndim(image) == 3 else None
 
     def close(self) -> None:
         self._env.close()

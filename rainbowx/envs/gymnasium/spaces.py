@@ -21,7 +21,7 @@ Writer = Callable[[Any, np.ndarray], None]
 
 def count_actions(space: Space) -> int:
     """The number of actions, counting each combination in a compound space as one."""
-    count = math.prod(_radices(space))
+    count = math.prod(_component_sizes(space))
     if count > MAX_ACTIONS:
         raise InputError(f"{space} has {count:,} actions, and the limit is {MAX_ACTIONS:,}.")
     return count
@@ -31,7 +31,7 @@ def decode_action(space: Any, number: int) -> Any:
     """The member of `space` that has this number. The last component varies fastest."""
     if isinstance(space, spaces.Discrete):
         return int(space.start) + number
-    digits = np.unravel_index(number, _radices(space))
+    digits = np.unravel_index(number, _component_sizes(space))
     if isinstance(space, spaces.Tuple):
         return tuple(map(decode_action, space.spaces, map(int, digits)))
     if isinstance(space, spaces.Dict):
@@ -40,7 +40,7 @@ def decode_action(space: Any, number: int) -> Any:
     return (np.reshape(digits, space.shape) + getattr(space, "start", 0)).astype(space.dtype)
 
 
-def _radices(space: Space) -> list[int]:
+def _component_sizes(space: Space) -> list[int]:
     if isinstance(space, spaces.Discrete):
         return [int(space.n)]
     if isinstance(space, spaces.MultiDiscrete):
@@ -58,24 +58,24 @@ def _radices(space: Space) -> list[int]:
     )
 
 
-class Observations:
-    """The frames that an observation space gives, and `write(observation, frame)` to make one."""
+class FrameConverter:
+    """Turns a space's observations into frames: `write(observation, frame)` fills one."""
 
     def __init__(self, space: Space, settings: GymSettings) -> None:
         self._space: Any = space
         self._size, self._grey = settings.size, settings.grey
-        asked = settings.size is not None or settings.grey
-        self.image = _is_image(space, asked)
+        image_options = settings.size is not None or settings.grey
+        self.image = _is_image(space, image_options)
         self.write: Writer
         self.frame_shape: tuple[int, ...]
         if self.image:
-            self._plan_image()
-        elif asked:
+            self._set_up_images()
+        elif image_options:
             raise InputError(f"size and grey are for images, but the observations are {space}.")
         else:
-            self._plan_vector()
+            self._set_up_vectors()
 
-    def _plan_vector(self) -> None:
+    def _set_up_vectors(self) -> None:
         if not self._space.is_np_flattenable:
             raise InputError(f"The observations have no fixed size: {self._space}.")
         flat: Any = spaces.flatten_space(self._space)
@@ -83,10 +83,10 @@ class Observations:
         self.dtype = np.dtype(
             np.float32 if flat.dtype.kind == "f" else np.uint8 if flat.dtype == bool else flat.dtype
         )
-        as_it_is = isinstance(self._space, spaces.Box) and len(self._space.shape) == 1
-        self.write = self._copy if as_it_is else self._flatten
+        already_flat = isinstance(self._space, spaces.Box) and len(self._space.shape) == 1
+        self.write = self._copy if already_flat else self._flatten
 
-    def _plan_image(self) -> None:
+    def _set_up_images(self) -> None:
         shape = self._space.shape
         self._channels_last = _has_channels_last(shape)
         *channels, height, width = (shape[2], *shape[:2]) if self._channels_last else shape
@@ -107,13 +107,13 @@ class Observations:
         frame[...] = spaces.flatten(self._space, observation)
 
     def _convert_image(self, observation: Any, frame: np.ndarray) -> None:
-        image, exact = np.asarray(observation, self.dtype), self.dtype == np.uint8
+        image, is_bytes = np.asarray(observation, self.dtype), self.dtype == np.uint8
         if self._grey:
             pixels = image if self._channels_last else image.transpose(1, 2, 0)
-            image = frames.to_grey(pixels) if exact else pixels[..., :3] @ [0.299, 0.587, 0.114]
+            image = frames.to_grey(pixels) if is_bytes else pixels[..., :3] @ [0.299, 0.587, 0.114]
         elif self._channels_last:
             image = image.transpose(2, 0, 1)
-        if self._size is not None and exact:
+        if self._size is not None and is_bytes:
             image = frames.resize(image, self._size)
         elif self._size is not None:
             rows, columns = map(_area_weights, image.shape[-2:], self._size)
@@ -121,11 +121,11 @@ class Observations:
         frame[...] = image
 
 
-def _is_image(space: Space, asked: bool) -> bool:
+def _is_image(space: Space, image_options: bool) -> bool:
     if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3):
         return False
     in_range = bool(space.low.min() >= 0 and space.high.max() <= 255)
-    if asked:
+    if image_options:
         return in_range or space.dtype.kind == "f"
     if space.dtype == np.uint8 and space.high.min() == 255:
         return True
@@ -139,6 +139,6 @@ def _has_channels_last(shape: tuple[int, ...]) -> bool:
 
 @lru_cache(maxsize=16)
 def _area_weights(inputs: int, outputs: int) -> np.ndarray:
-    """[outputs, inputs]: the share of each output pixel that each input pixel covers."""
+    """[outputs, inputs]: the fraction of each output pixel that each input pixel covers."""
     edges = np.arange(outputs + 1)[:, None] * inputs / outputs
     return np.diff(np.clip(edges - np.arange(inputs), 0, 1), axis=0) * outputs / inputs
