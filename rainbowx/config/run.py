@@ -1,141 +1,107 @@
 """The settings of what surrounds the agent: environments, evaluation, logs and checkpoints."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
+from rainbowx.config.dataclass_fields import fields_of
 from rainbowx.config.fields import Count, Positive, PositiveCount, Section, Share, Size, Unit
-from rainbowx.envs.atari.games import resolve_game
 from rainbowx.envs.settings import AtariSettings, GymSettings
-
-FrameSize = Annotated[
-    tuple[Size, Size], BeforeValidator(lambda size: (size, size) if isinstance(size, int) else size)
-]
 
 
 class _Env(Section):
     count: Annotated[int, Field(ge=1, le=4096)] = 8
-    """Copies that step side by side."""
+    """Copies of the environment that step side by side."""
     workers: Annotated[int, Field(ge=0, le=4096)] | None = None
-    """Processes that step them: 0 is the trainer's own, and none chooses. Results are the same."""
-    reward_clip: Positive | Literal["sign"] | None = None
-    """A bound on the size of the rewards that are learned from, or their sign."""
+    """Processes that step them. With 0 the trainer's process does, and with none the number is
+    chosen for you. Results do not depend on it."""
 
-    def _settings(self, evaluation: bool, *without: str) -> dict[str, Any]:
-        """Scores are raw, so evaluation does not clip."""
-        return self.arguments("count", "workers", *without, *["reward_clip"] * evaluation)
+    def _settings_arguments(self, evaluation: bool) -> dict[str, Any]:
+        arguments = self.arguments("count", "workers", "eval_kwargs")
+        return arguments | {"reward_clip": None} if evaluation else arguments
 
 
-class AtariEnv(_Env):
+if TYPE_CHECKING:
+    _AtariFields = AtariSettings
+    _GymFields = GymSettings
+else:
+    # A config may leave the game open, and its keyword arguments must be storable as YAML.
+    _AtariFields = fields_of(AtariSettings, game=(str | None, None))
+    _GymFields = fields_of(GymSettings, kwargs=(dict[str, JsonValue], {}))
+
+
+class AtariEnv(_Env, _AtariFields):  # type: ignore[misc]
     """An Atari game."""
-
-    game: str | None = None
-    """As `rainbowx games` lists them, or in another usual spelling."""
-    frame_skip: Size = 4
-    """Emulator frames a step."""
-    history: Size = 4
-    """Frames in an observation."""
-    size: FrameSize = (84, 84)
-    """[height, width] of a frame."""
-    noop_max: Count = 30
-    """A game starts with 1 to this many frames of no-op."""
-    sticky: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """The chance, at each frame, that the last action is held."""
-    life_terminal: bool = False
-    """A lost life ends the return in training. Scores are always for whole games."""
-    fire_on_reset: bool = False
-    """A game starts with a step of FIRE."""
-    max_frames: PositiveCount | None = 108_000
-    """Frames after which a game is truncated."""
-    full_action_set: bool = False
-    """All 18 actions, in place of the game's own."""
-    mode: Count | None = None
-    """The game's variant."""
-    difficulty: Count | None = None
-    """The game's difficulty."""
-
-    @field_validator("game")
-    @classmethod
-    def _resolve(cls, game: str | None) -> str | None:
-        return None if game is None else resolve_game(game)
 
     @property
     def name(self) -> str:
         return self.game or ""
 
     def settings(self, evaluation: bool = False) -> AtariSettings:
-        return AtariSettings(**self._settings(evaluation))
+        """The settings to train with, or those to evaluate with, which do not clip rewards."""
+        return AtariSettings(**self._settings_arguments(evaluation))
 
 
-class GymEnv(_Env):
+class GymEnv(_Env, _GymFields):  # type: ignore[misc]
     """A Gymnasium environment with discrete actions."""
 
-    id: str
-    """Its id, `module:function`, or Gymnasium's `module:Id`."""
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Its keyword arguments."""
     eval_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Laid over `kwargs` in evaluation."""
-    history: Size = 1
-    """Frames in an observation."""
-    size: FrameSize | None = None
-    """[height, width] to resize images to."""
-    grey: bool = False
-    """Make colour images grey."""
-    max_steps: PositiveCount | None = None
-    """Steps after which an episode is truncated, in place of the registered limit."""
+    """Keyword arguments that are added to `kwargs`, or replace them, in evaluation."""
 
     @property
     def name(self) -> str:
         return self.id
 
     def settings(self, evaluation: bool = False) -> GymSettings:
-        kwargs = self.kwargs | self.eval_kwargs if evaluation else self.kwargs
-        return GymSettings(kwargs=kwargs, **self._settings(evaluation, "kwargs", "eval_kwargs"))
+        """The settings to train with, or those to evaluate with, which do not clip rewards."""
+        arguments = self._settings_arguments(evaluation)
+        if evaluation:
+            arguments["kwargs"] |= self.eval_kwargs
+        return GymSettings(**arguments)
 
 
 class Evaluation(Section):
-    """Whole games in environments of their own, during the run and at its end."""
+    """Whole episodes in separate environments, during the run and at its end."""
 
     period: PositiveCount | None = 100_000
-    """Between evaluations; none leaves only the last."""
+    """The time between evaluations. With none, only the end of the run is evaluated."""
     unit: Unit = "steps"
     """What `period` counts."""
     episodes: Size = 10
-    """Games in each."""
+    """Episodes in each evaluation."""
     epsilon: Share = 0.001
-    """The chance of a random action."""
+    """The probability of a random action."""
     noise: bool = False
     """Keep the noisy layers' noise on."""
     max_steps: PositiveCount | None = None
-    """Cut each game off after this many steps, below the environment's own limit."""
+    """Truncate each episode after this many steps, if the environment has not done so before."""
     states: Count = 500
-    """States of a random policy, fixed for the run, on which mean Q is logged."""
+    """The number of held-out states on which mean Q is logged. A random policy collects them."""
     max_share: Positive | None = None
-    """Skip a periodic evaluation while evaluation has taken more than this many steps for each
-    step of training."""
+    """The most steps of evaluation for each step of training. Above that fraction, periodic
+    evaluations are skipped."""
     on_interrupt: bool = False
     """Evaluate once more after Ctrl-C."""
     video: bool = False
-    """Record a game of each evaluation under `videos/`."""
+    """Record a video of one episode of each evaluation, under `videos/`."""
 
 
 class Wandb(Section):
     """Weights & Biases."""
 
     project: str = "rainbowx"
-    """The project."""
+    """The project that the run belongs to."""
     group: str | None = None
-    """The group."""
+    """The group that the run belongs to."""
     name: str | None = None
-    """The run's name; none is the folder's."""
+    """The run's name. With none, it is the name of the run folder."""
 
 
 class Log(Section):
     """What is recorded and shown."""
 
     period: PositiveCount = 1_000
-    """The longest gap between `train` rows."""
+    """The longest time between two rows of training metrics."""
     unit: Unit = "steps"
     """What `period` counts."""
     tensorboard: bool = False
@@ -143,7 +109,7 @@ class Log(Section):
     wandb: Wandb | None = None
     """Also log to Weights & Biases; `true` takes its defaults."""
     sample_frames: bool = False
-    """With each evaluation, send those two a few frames before and after augmentation."""
+    """With each evaluation, send TensorBoard or W&B a few frames before and after augmentation."""
     live: bool = False
     """Show the first environment in a window."""
 
@@ -154,12 +120,12 @@ class Log(Section):
 
 
 class Checkpoint(Section):
-    """When the whole run is saved. It always is at its start, its end, and on SIGINT or SIGTERM."""
+    """When the whole run is saved, besides at its start, at its end and on SIGINT or SIGTERM."""
 
     period_seconds: Positive = 600.0
     """The longest time between checkpoints."""
     snapshot_period: PositiveCount | None = None
-    """Between numbered copies of the weights, under `snapshots/`."""
+    """The time between numbered copies of the weights, which are kept under `snapshots/`."""
     unit: Unit = "steps"
     """What `snapshot_period` counts."""
 
@@ -168,9 +134,9 @@ class Initial(Section):
     """What a new run starts from."""
 
     model: str | None = None
-    """A run folder or a model file whose weights it takes."""
+    """A run folder or a model file to take the weights from."""
     replay: str | None = None
-    """A run folder or a replay file whose transitions it takes. They count towards the warm-up."""
+    """A run folder or a replay file to take transitions from. They count towards the warm-up."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
