@@ -1,6 +1,6 @@
 # Overlay: the Atari 100k protocol (Kaiser et al. 2020), as Agarwal et al. 2021 evaluate it.
-# It also sets what so short a run needs: one environment, a short warm-up and a replay to match.
-# The agent's replay ratio, target period and ε schedule stay its own.
+# It also sets one environment, a short warm-up and a replay that holds the whole run.
+# The agent keeps its replay ratio, target period and ε schedule.
 overlay: true
 steps: 100k
 env: {count: 1, sticky: 0, life_terminal: true, noop_max: 30, max_frames: 108k}

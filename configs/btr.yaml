@@ -1,6 +1,7 @@
 # Beyond The Rainbow (Clark et al. 2025): IMPALA, spectral norm and Munchausen IQN.
-# It follows the authors' final code. Departures: ε is not dropped halfway through the run, nor in
-# evaluation; the bonus draws fractions of its own; evaluation uses evenly spaced fractions.
+# It follows the authors' final code. Departures: ε is not turned off halfway through the run, nor
+# in evaluation; the Munchausen bonus samples its own quantile fractions; evaluation uses evenly
+# spaced fractions.
 extends: [rainbow, sticky]
 env: {count: 64}
 network: {encoder: {kind: impala, width: 2, spectral: true, pool: 6}, sigma: 0.5}

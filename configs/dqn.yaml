@@ -2,7 +2,7 @@
 # Departures: 8 environments at the same replay ratio; unpadded convolutions.
 extends: rainbow
 env: {sticky: 0.25, life_terminal: false, noop_max: 0}
-# From smaller weights, the first gradients lie far below Adam's ε and learning starts late.
+# With smaller initial weights, the first gradients are far below Adam's ε and learning starts late.
 network: {dueling: none, noisy: false, init: xavier}
 returns: {kind: scalar, loss: squared}
 bootstrap: greedy

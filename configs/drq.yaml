@@ -1,6 +1,6 @@
 # DrQ(ε) (Kostrikov et al. 2020; Agarwal et al. 2021), as Dopamine runs it on Atari 100k.
-# Departures: unpadded convolutions; value and advantage each have a hidden layer, as in DrQ's paper;
-# `network.init` is `fan_in`, where Dopamine has `xavier`.
+# Departures: unpadded convolutions; value and advantage each have a hidden layer, as in DrQ's
+# paper; `network.init` is `fan_in`, where Dopamine has `xavier`.
 extends: [rainbow, atari100k]
 network: {noisy: false}
 returns: {kind: scalar, loss: huber}

@@ -5,26 +5,27 @@ extends: rainbow
 steps: 1M
 env: {count: 16}
 network:
-  # Convolutions are cheap on frames that repeat, so they go deep and leave the dense layer small.
+  # Convolutions are cheap where frames repeat, so they are deep and the dense layer is small.
   encoder: {kind: conv, layers: [[32, 8, 4], [32, 4, 2], [64, 3, 2]]}
   hidden: 256
   dueling: shared
   layer_norm: true
   output_gain: 0.1
-  # With the background subtracted, what moves stands out from the first update.
+  # Subtracting the background makes moving objects stand out from the first update on.
   centered: true
   input_scale: 0.0625
-# Atoms 0.1 apart near 0 suit sparse rewards, and the reach suits dense ones. Penalties are rare.
+# Atoms 0.1 apart near 0 suit sparse rewards, and a high v_max suits dense ones. Negative rewards
+# are rare, so v_min is close to 0.
 returns: {v_min: -5, v_max: 30, spacing: log, priority: kl}
-# Short returns and steep priorities make the most of rare rewards.
+# Short n-step returns and a high priority exponent make the most of rare rewards.
 replay: {capacity: 500k, n_step: 5, alpha: 0.7, beta: 0.4}
-# Wider gaps between actions outlast the errors of a high learning rate.
+# Advantage learning widens the action gaps, so they survive the errors of a high learning rate.
 learning: {advantage: 0.5, batch_size: 64, warmup_steps: 5000, steps_per_update: 16}
 optimizer:
   learning_rate: {start: 1e-3, end: 2.5e-4, span: 200k}
   eps: 1e-5
   weight_decay: 0.1
-  # At this rate σ would otherwise drift up to half the size of the weights.
+  # Without decay, σ grows to half the size of the weights at this learning rate.
   sigma_decay: 5
 target: {period: 40, unit: updates}
 exploration:

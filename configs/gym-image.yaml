@@ -1,5 +1,5 @@
 # The default for Gymnasium environments that give images: `fast` with scalar returns.
-# The recipe is this project's own. A scalar needs no support, so rewards may have any scale.
+# The recipe is this project's own. Scalar returns need no support, so any reward scale works.
 extends: fast
 returns: {kind: scalar, loss: huber}
 # Without advantage learning, the values of all actions are in the units of the rewards.

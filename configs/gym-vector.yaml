@@ -1,5 +1,6 @@
 # The default for Gymnasium environments that give vectors. The recipe is this project's own.
-# Nothing is known of the scale of rewards or observations, so returns are scalar and inputs ranged.
+# The scales of rewards and observations are unknown, so returns are scalar, and each input is
+# normalised by its range in the warm-up.
 extends: rainbow
 steps: 100k
 env: {count: 16}

@@ -1,6 +1,6 @@
-# The first rung of the data-efficient ladder of mwritescode/data-efficient-rl: plain DQN.
-# docs/presets.md has the settings of the other rungs. Departures: the budget includes the warm-up;
-# the target starts as a copy; uniform draws are stratified; ε decays from the end of the warm-up.
+# Plain DQN, the first of the series of agents in mwritescode/data-efficient-rl.
+# docs/presets.md has the settings of the later ones. Departures: the budget includes the warm-up;
+# the target starts as a copy; uniform sampling is stratified; ε decays from the end of the warm-up.
 extends: rainbow
 steps: 120k
 env: {count: 1, life_terminal: false, reward_clip: sign, max_frames: 432k}

@@ -1,4 +1,4 @@
-# Overlay: the random-policy baseline, under the protocol of the agent beneath. Nothing is learned.
+# Overlay: the random-policy baseline, under the agent's protocol. Nothing is learned.
 overlay: true
 learning: {enabled: false}
 exploration: {kind: epsilon, epsilon: 1}

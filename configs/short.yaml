@@ -1,6 +1,6 @@
 # Overlay: the million-step budget and schedules of Zhang-Yiiliin/5446-Project.
-# Departures: ε decays smoothly, not in stairs, and replaces the agent's exploration; the learning
-# rate is the 1e-4 of its later agents (it gives `dqn` and `double` 1e-5).
+# Departures: ε decays smoothly rather than in steps, and replaces the agent's exploration; the
+# learning rate is the 1e-4 of its later agents (it gives `dqn` and `double` 1e-5).
 overlay: true
 steps: 1M
 env: {count: 1}

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
@@ -11,8 +11,10 @@ from rainbowx.config.messages import explain
 from rainbowx.config.migrations import migrate
 from rainbowx.config.presets import Layer, PresetName, flatten, layers, stack_presets
 from rainbowx.config.schema import Config
-from rainbowx.envs.interface import ObservationSpec
 from rainbowx.errors import InputError
+
+if TYPE_CHECKING:  # It imports NumPy, which the answer to a typo should not wait for.
+    from rainbowx.envs.interface import ObservationSpec
 
 DEFAULT_PRESET = "fast"
 LARGEST_UNRESIZED_PIXELS = 128
@@ -76,14 +78,14 @@ def amend(config: Config, overrides: Iterable[tuple[str, Any]]) -> Config:
     return validate(merge([config.model_dump(mode="json"), *changes]))
 
 
-def _probe(env: Settings) -> ObservationSpec:
+def _probe(env: Settings) -> "ObservationSpec":
     from rainbowx.envs.pool import probe  # NumPy and Gymnasium take a while to import.
 
     decisive = {name: env[name] for name in ("id", "kwargs", "grey", "size") if name in env}
     return probe(validate({"env": decisive}).env.settings())
 
 
-def _adapt(agent: Settings, spec: ObservationSpec) -> Layer:
+def _adapt(agent: Settings, spec: "ObservationSpec") -> Layer:
     """Fit a shipped agent to a Gymnasium environment: drop its Atari protocol, change its input."""
     env = {name: value for name, value in agent.get("env", {}).items() if name == "count"}
     network = dict(agent.get("network", {}))

@@ -1,4 +1,4 @@
-"""Pydantic's findings as messages that name the key, the value and the nearest right spelling."""
+"""Pydantic's errors as messages that name the key, the value and the nearest right spelling."""
 
 from difflib import get_close_matches
 

@@ -151,7 +151,7 @@ class Config(Section):
                 "probabilities: set returns.kind to scalar, quantile or implicit-quantile."
             )
         if self.bootstrap.kind == "munchausen" and self.learning.advantage:
-            yield "bootstrap munchausen widens the actions' gaps itself: set learning.advantage=0."
+            yield "bootstrap munchausen widens the action gaps itself: set learning.advantage=0."
         if self.bootstrap.kind == "double" and self.target.kind == "none":
             yield "bootstrap double needs a target network: without one, use bootstrap.kind=greedy."
         if not self.network.noisy and self.exploration.kind == "noise":

@@ -16,7 +16,7 @@ _LEADING_ZERO = re.compile(r"[-+]?0\d+")
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads 1e-4 and 010 as people mean them, keeps dates as text, and refuses a repeated key."""
+    """Reads 1e-4 as a float and 010 as ten, keeps dates as text, and refuses a repeated key."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
@@ -28,7 +28,7 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
-    def construct_whole(self, node: yaml.ScalarNode) -> int:
+    def construct_integer(self, node: yaml.ScalarNode) -> int:
         decimal = _LEADING_ZERO.fullmatch(node.value)
         return int(node.value) if decimal else self.construct_yaml_int(node)
 
@@ -40,7 +40,7 @@ class _Dumper(yaml.SafeDumper):
 
 for _class in (_Loader, _Dumper):
     _class.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Dumper.add_representer(list, _Dumper.represent_list)
 

@@ -1,1 +1,1 @@
-"""What lies beneath everything else: the machine, imports and optional packages."""
+"""Helpers for every layer: the machine, imports, optional packages, numbers and packed arrays."""

@@ -16,7 +16,7 @@ CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def cpu_budget() -> int:
-    """The cores that can be kept busy: the affinity mask, cut down by any container quota."""
+    """The cores that can be kept busy: the affinity mask, limited by any container quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cores or 1]
     for folder in _cgroups("cpu"):
@@ -37,8 +37,8 @@ def free_memory_bytes() -> int:
             words = _words(folder / "memory.stat")
             usage = dict(zip(words[::2], map(int, words[1::2]), strict=True))
             # The file cache is left out, since the kernel gives it back on demand.
-            held = sum(usage.get(key, 0) for key in ("anon", "shmem", "total_rss"))
-            free.append(int(limit[0]) - held)
+            used = sum(usage.get(key, 0) for key in ("anon", "shmem", "total_rss"))
+            free.append(int(limit[0]) - used)
     return min(free)
 
 

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from rainbowx import load_config
@@ -169,3 +172,15 @@ def test_a_legacy_encoding_is_named(tmp_path):
     (tmp_path / "a.yaml").write_text("# café\nseed: 1\n", "cp1252")
     with pytest.raises(ValueError, match="not text in UTF-8"):
         load_config(tmp_path / "a.yaml")
+
+
+def test_a_typo_is_answered_without_numpy_or_torch():
+    code = """
+import sys, rainbowx
+try:
+    rainbowx.load_config(overrides={"env.game": "pong", "env.stiky": 0.25})
+except ValueError as error:
+    print(error, {"numpy", "torch"} & sys.modules.keys())
+"""
+    out = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert out.endswith("Did you mean 'env.sticky'? set()\n")

@@ -10,19 +10,19 @@ from rainbowx.envs.pool import Step
 def step(pool, actions, active=None):
     """One step, copied so that it outlives the next."""
     pool.send(np.broadcast_to(actions, pool.count), active)
-    *arrays, games = pool.receive()
-    return Step(*map(np.copy, arrays), games)
+    *arrays, episodes = pool.receive()
+    return Step(*map(np.copy, arrays), episodes)
 
 
 def trace(pool, steps, seed=0):
-    """A digest of each of `steps` random steps, with the games that ended in it."""
+    """A digest of each of `steps` random steps, with the episodes that ended in it."""
     table = np.random.default_rng(seed).integers(pool.spec.actions, size=(steps, pool.count))
     digests = []
     for actions in table:
-        *arrays, games = step(pool, actions)
-        digests.append(([crc32(array) for array in (*arrays, pool.obs)], games))
+        *arrays, episodes = step(pool, actions)
+        digests.append(([crc32(array) for array in (*arrays, pool.obs)], episodes))
     return digests
 
 
 def episodes_in(digests):
-    return [game for _, games in digests for game in games]
+    return [episode for _, episodes in digests for episode in episodes]

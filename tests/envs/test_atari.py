@@ -39,7 +39,7 @@ def check_against_gymnasium(game, steps, frame_skip=4, size=(84, 84), full=False
 
 
 @pytest.mark.parametrize(("game", "games"), [("breakout", 2), ("qbert", 1), ("ms_pacman", 1)])
-def test_whole_games_match_gymnasium_step_by_step(game, games):
+def test_whole_episodes_match_gymnasium_step_by_step(game, games):
     assert check_against_gymnasium(game, 650) >= games
 
 
@@ -62,7 +62,7 @@ def test_every_game_matches_gymnasium(game):
     check_against_gymnasium(game, 500)
 
 
-def test_a_lost_life_ends_the_return_but_not_the_game():
+def test_a_lost_life_ends_the_return_but_not_the_episode():
     with EnvPool(AtariSettings("breakout", life_terminal=True), 1, seed=0) as pool:
         terminals = steps = 0
         while not (last := step(pool, FIRE)).games:

@@ -56,7 +56,7 @@ def test_spaces_types_and_rendering():
     assert envs.closed
 
 
-def test_a_lost_life_is_reported_without_ending_the_game():
+def test_a_lost_life_is_reported_without_ending_the_episode():
     with AtariVectorEnv("breakout") as envs:
         lives, terminated = [envs.reset(seed=0)[1]["lives"][0]], [False]
         while not terminated[0]:
@@ -68,7 +68,7 @@ def test_a_lost_life_is_reported_without_ending_the_game():
 
 
 @pytest.mark.parametrize("mode", list(AutoresetMode))
-def test_a_seed_always_starts_the_same_new_game(mode):
+def test_a_seed_always_starts_the_same_new_episode(mode):
     with AtariVectorEnv("breakout", autoreset_mode=mode, life_terminal=True, sticky=0.25) as envs:
         first = transitions(envs, 1)
         while not envs.step(FIRE)[2][0]:
@@ -122,7 +122,7 @@ def test_it_works_under_gymnasium_s_wrappers(mode):
     assert episodes == [(100, 10 * count) for count in dots]
 
 
-def test_asynchronous_steps_give_each_environment_the_same_games():
+def test_asynchronous_steps_give_each_environment_the_same_episodes():
     options = {"game": "breakout", "num_envs": 3, "sticky": 0.25, "max_frames": 80}
     table = np.random.default_rng(0).integers(4, size=(40, 3))
     with AtariVectorEnv(**options) as envs:

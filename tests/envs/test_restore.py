@@ -57,7 +57,7 @@ def test_taking_states_changes_nothing(settings):
             assert trace(watched, 1, seed) == trace(left_alone, 1, seed)
 
 
-def test_a_useless_snapshot_falls_back_on_the_whole_game(monkeypatch):
+def test_a_useless_snapshot_falls_back_on_the_whole_episode(monkeypatch):
     monkeypatch.setattr(emulator, "SNAPSHOT_PERIOD_FRAMES", 1)
     # This leaves Q*bert in the middle of a frame, which restoring a snapshot does not undo.
     monkeypatch.setattr(emulator.Emulator, "_settle", lambda self: self.ale.reset_game())
@@ -74,7 +74,7 @@ def test_a_useless_snapshot_falls_back_on_the_whole_game(monkeypatch):
         assert trace(pool, 30) == expected
 
 
-def test_an_endless_game_keeps_a_bounded_record(monkeypatch):
+def test_an_endless_episode_keeps_a_bounded_record(monkeypatch):
     monkeypatch.setattr(emulator, "SNAPSHOT_PERIOD_FRAMES", 64)
     monkeypatch.setattr(emulator, "MAX_RECORD_FRAMES", 200)
     settings = AtariSettings("pong", sticky=0.25, max_frames=None)
@@ -102,7 +102,7 @@ def test_an_environment_that_does_not_repeat_itself_starts_anew_and_is_named():
         assert episodes_in(trace(pool, 3)) == [(0, 8, 3), (1, 8, 3)]
 
 
-def test_another_release_of_the_emulator_starts_new_games(monkeypatch):
+def test_another_release_of_the_emulator_starts_new_episodes(monkeypatch):
     with EnvPool(AtariSettings("pong"), 2, seed=0) as pool:
         trace(pool, 20)
         state = pool.state()

@@ -1,4 +1,4 @@
-"""One Atari game under the usual protocol: no-op starts, frame skip, sticky actions, a cap."""
+"""One Atari environment with no-op starts, frame skip, sticky actions and a frame cap."""
 
 import math
 import sys
