@@ -27,6 +27,6 @@ def run(args: Namespace) -> None:
         results += [{"part": part, **asdict(row)} for row in measurements]
         if not args.json:
             rows = [[row.work, row.case, f"{row.value:,.2f}", row.unit] for row in measurements]
-            print(f"\n{format_table(rows, left_columns=2)}", flush=True)
+            print(f"\n{format_table(rows, left=(0, 1, 3))}", flush=True)
     if args.json:
         print(json.dumps({"machine": machine, "results": results}, indent=2))

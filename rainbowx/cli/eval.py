@@ -26,7 +26,9 @@ def configure(parser: ArgumentParser) -> None:
     add_switch(player, "--members", "also each ensemble member alone")
     add_switch(player, "--random", "a random policy, not the model")
     amount = parser.add_mutually_exclusive_group()
-    add_setting(amount, "--episodes", "evaluation.episodes", "for each seed (default: the run's)")
+    add_setting(
+        amount, "--episodes", "evaluation.episodes", "episodes per seed (default: the run's)"
+    )
     add_count(amount, "--steps", "start episodes until a seed has played N steps, and finish them")
     parser.add_argument(
         "--seeds", "--seed", nargs="+", type=count(0), default=[0], metavar="S", help="(default: 0)"

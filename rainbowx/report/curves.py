@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rainbowx.report.panels import PANELS, Panel
+from rainbowx.report.panels import Panel, known_panels
 from rainbowx.store.metrics import Row, reading_metrics
 
 
@@ -29,7 +29,7 @@ def read_curves(path: Path, axis: str) -> dict[str, Curve]:
     """A curve for each of `PANELS` and each key of the `train` rows. Empty if there are no rows."""
     with reading_metrics(path) as rows:
         keys = {key: None for row in rows if row["kind"] == "train" for key in row if key != "kind"}
-        panels = {key: Panel("train", key, key) for key in keys} | PANELS
+        panels = known_panels(keys)
         return {name: read_curve(rows, panel, axis) for name, panel in panels.items() if rows}
 
 

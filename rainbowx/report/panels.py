@@ -1,7 +1,7 @@
 """What ``rainbowx plot`` can draw. It imports nothing slow, so that help stays quick."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rainbowx.errors import InputError, did_you_mean
@@ -28,14 +28,20 @@ PANELS = {
 }
 
 
-def choose_panels(names: Sequence[str], logged: Collection[str]) -> dict[str, Panel]:
-    """Each name is one of `PANELS`, `auxiliary`, or one of the keys `logged` in `train` rows."""
-    tasks = {
-        key: Panel("train", key, f"Loss: {match[1].replace('_', ' ')}, member {match[2]}")
-        for key in logged
-        if (match := _TASK_LOSS.fullmatch(key))
-    }
-    known = {key: Panel("train", key, key) for key in logged} | tasks | PANELS
+def known_panels(logged: Iterable[str]) -> dict[str, Panel]:
+    """`PANELS`, and a panel for each of the keys `logged` in `train` rows."""
+    return {key: Panel("train", key, _label(key)) for key in logged} | PANELS
+
+
+def _label(key: str) -> str:
+    task = _TASK_LOSS.fullmatch(key)
+    return f"Loss: {task[1].replace('_', ' ')}, member {task[2]}" if task else key
+
+
+def choose_panels(names: Sequence[str], logged: Iterable[str]) -> dict[str, Panel]:
+    """Each name is `auxiliary`, which stands for all tasks' losses, or one of the known panels."""
+    known = known_panels(logged)
+    tasks = {key: panel for key, panel in known.items() if _TASK_LOSS.fullmatch(key)}
     panels: dict[str, Panel] = {}
     for name in names:
         if name == AUXILIARY and not tasks:

@@ -1,17 +1,17 @@
 """Tables and settings as plain text."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
 
-def format_table(rows: Sequence[Sequence[str]], left_columns: int = 1) -> str:
-    """The first `left_columns` are aligned left, and the others right. An empty row is a gap."""
+def format_table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
+    """The columns in `left` are aligned left, and the others right. An empty row is a gap."""
     widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
     return "\n".join(
         "   ".join(
-            cell.ljust(widths[index]) if index < left_columns else cell.rjust(widths[index])
+            cell.ljust(widths[index]) if index in left else cell.rjust(widths[index])
             for index, cell in enumerate(row)
         ).rstrip()
         for row in rows

@@ -136,12 +136,12 @@ class RunFolder:
         write_atomically(self.record, f"{text}\n".encode())
 
 
-def dated_folder(config: Config, parent: Path = Path("runs")) -> Path:
-    """A new, empty folder named for the time and the environment."""
+def dated_folder(config: Config) -> Path:
+    """A new, empty folder under ``runs/``, named for the time and the environment."""
     name = re.sub(r"[^\w.-]+", "-", config.env.name)
     stem = f"{datetime.now():%Y-%m-%d-%H%M%S}-{name}"
     for attempt in count(1):
-        path = parent / (stem if attempt == 1 else f"{stem}-{attempt}")
+        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
         try:
             path.mkdir(parents=True)
             break

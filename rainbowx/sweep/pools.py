@@ -1,4 +1,7 @@
-"""Where attempts run: in this machine's threads, or on a Dask cluster."""
+"""Where attempts run: in this machine's threads, or on a Dask cluster.
+
+A pool holds `at_once` runs. Closing it starts no more, and waits until the others have saved.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,17 +25,9 @@ class Pending(Protocol):
     def result(self) -> Failure | None: ...
 
 
-class Pool(Protocol):
-    at_once: int
-    """The runs that it can hold at present."""
-
-    def submit(self, job: Job) -> Pending: ...
-
-    def close(self) -> None:
-        """Start nothing more, and wait until the runs in progress have saved."""
-
-
 class LocalPool:
+    """Each of its threads takes one run."""
+
     def __init__(self, at_once: int) -> None:
         self.at_once = at_once
         self._threads, self._stopping = ThreadPoolExecutor(at_once), Event()
@@ -72,6 +67,9 @@ class DaskPool:
         with suppress(OSError):
             self._client.close()
         wait_for_locks(self._jobs)
+
+
+Pool = LocalPool | DaskPool
 
 
 def _attempt_on_worker(job: Job, cwd: Path, key: str) -> Failure | None:
