@@ -27,8 +27,8 @@ from torch import Tensor
 
 from rainbowx.benchmarks.train import learning_loop
 from rainbowx.device.backends import Backend, Stream, Work
-from rainbowx.envs.workers.channel import Channel
-from rainbowx.envs.workers.shard import Shard
+from rainbowx.envs.workers.process import Worker
+from rainbowx.envs.workers.serial import SerialEnvs
 
 TARGET_CASE, TARGET_MICROSECONDS = "rainbow", 100
 TINY_NETWORK = {"network.encoder": {"kind": "conv", "layers": [[4, 21, 21]]}, "network.hidden": 8}
@@ -98,7 +98,7 @@ def host_clock() -> Iterator[Callable[[], float]]:
         return call
 
     with ExitStack() as stack:
-        for owner, name in ((Shard, "step"), (Channel, "ready")):
+        for owner, name in ((SerialEnvs, "step"), (Worker, "wait_for_any")):
             stack.enter_context(patch.object(owner, name, untimed(getattr(owner, name))))
         yield lambda: thread_time() - left_out
 
