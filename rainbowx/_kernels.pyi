@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 _Array = NDArray[Any]
 _Arrays = Sequence[_Array]
 
+threaded: bool
+
 def empty(size: int, /) -> _Array: ...
 def gather_team(threads: int, /) -> None: ...
 def linear(
@@ -42,8 +44,7 @@ def adam(
     threads: int,
     plain: Sequence[_Arrays],
     factored: Sequence[tuple[_Array, _Array | None, _Array, _Arrays]],
-    rate: _Array,
-    count: _Array,
+    learning_rate: _Array,
     beta1: float,
     beta2: float,
     eps: float,

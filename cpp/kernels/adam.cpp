@@ -41,13 +41,13 @@ RAINBOWX_INLINE inline bool all_zero(const float* values, Index count) {
 // The step of one tensor, whose gradient is clipped by `norm`.
 class Step {
  public:
-  Step(const AdamSettings& settings, double norm)
+  Step(const AdamSettings& settings, double step, double norm)
       : scale_(std::min(settings.clip / (norm + 1e-6), 1.0)),
         gain1_(1 - settings.beta1),
         beta2_(settings.beta2),
         gain2_(1 - settings.beta2),
-        size_(settings.rate / (1 - std::pow(settings.beta1, settings.count))),
-        unbias_(1 / std::sqrt(1 - std::pow(settings.beta2, settings.count))),
+        size_(settings.learning_rate / (1 - std::pow(settings.beta1, step))),
+        unbias_(1 / std::sqrt(1 - std::pow(settings.beta2, step))),
         eps_(settings.eps) {}
 
   RAINBOWX_INLINE void take(AdamState state, Index offset, const float* gradients,
@@ -122,8 +122,14 @@ double adam_step(int threads, std::span<const AdamTensor> tensors,
   for (const auto& own : parts) squares.push_back(std::accumulate(own.begin(), own.end(), 0.0));
   const double norm = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
   std::vector<Step> steps;
-  for (const double own : squares) {
-    steps.emplace_back(settings, settings.clip_each_tensor ? std::sqrt(own) : norm);
+  const auto add_step = [&](const AdamState& state) {
+    const double clipped_norm = settings.clip_each_tensor ? std::sqrt(squares[steps.size()]) : norm;
+    steps.emplace_back(settings, state.step, clipped_norm);
+  };
+  for (const AdamTensor& tensor : tensors) add_step(tensor.state);
+  for (const AdamLayer& layer : layers) {
+    add_step(layer.mean);
+    add_step(layer.sigma);
   }
 
   for_each_piece(

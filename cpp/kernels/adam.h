@@ -8,6 +8,7 @@ namespace rainbowx::kernels {
 
 struct AdamState {
   float *parameter, *first, *second;
+  double step;  // The number of steps that this tensor has taken, this one included.
 };
 
 struct AdamTensor {
@@ -23,9 +24,8 @@ struct AdamLayer {
 };
 
 struct AdamSettings {
-  double rate, beta1, beta2, eps;
-  double count;  // Of steps, this one included.
-  double clip;   // The largest L2 norm of the gradients, or infinity.
+  double learning_rate, beta1, beta2, eps;
+  double clip;  // The largest L2 norm of the gradients, or infinity.
   bool clip_each_tensor;
 };
 

@@ -160,20 +160,12 @@ class PatchSearch {
     for (const auto& [kernel, stride, padding, pools, rectifies, skips] : stages) {
       stages_.push_back({kernel, stride, padding, pools, rectifies, skips});
     }
+    Geometry(checked_images(), stages_);  // Throws if the stages do not fit the images.
   }
 
   void find(int threads) {
-    const std::initializer_list<Index> any = {kAny, kAny, kAny, kAny};
-    decltype(Images::pixels) data;
-    if (pixels_.itemsize() == 1) {
-      data = data_of<const std::uint8_t>(pixels_, "pixels", any);
-    } else {
-      data = data_of(pixels_, "pixels", any);
-    }
-    const Index* shape = pixels_.shape();
-    const float* center =
-        center_ ? data_of(*center_, "center", {shape[1], shape[2], shape[3]}) : nullptr;
-    const Images images{shape[0], shape[1], shape[2], shape[3], data, center, scale_};
+    // Python can reshape or resize the arrays at any time, so they are checked again.
+    const Images images = checked_images();
     const Geometry geometry(images, stages_);
     found.reset();
     found = without_gil([&, team = checked(threads)] {
@@ -193,6 +185,20 @@ class PatchSearch {
   std::shared_ptr<const Patches> found;
 
  private:
+  Images checked_images() const {
+    const std::initializer_list<Index> any = {kAny, kAny, kAny, kAny};
+    decltype(Images::pixels) data;
+    if (pixels_.itemsize() == 1) {
+      data = data_of<const std::uint8_t>(pixels_, "pixels", any);
+    } else {
+      data = data_of(pixels_, "pixels", any);
+    }
+    const Index* shape = pixels_.shape();
+    const float* center =
+        center_ ? data_of(*center_, "center", {shape[1], shape[2], shape[3]}) : nullptr;
+    return {shape[0], shape[1], shape[2], shape[3], data, center, scale_};
+  }
+
   py::array pixels_;
   std::optional<py::array> center_;
   float scale_;
@@ -254,39 +260,36 @@ class ConvolutionPass {
   std::shared_ptr<const Convolution> latest_;
 };
 
-// `arrays` holds a parameter and its two moments from `first` on.
+// `arrays` holds a parameter, its exp_avg, its exp_avg_sq and its step count, from `first` on.
 AdamState state_of(const Arrays& arrays, std::size_t first, Index size) {
   return {data_of<float>(arrays[first], "a parameter", {size}),
-          data_of<float>(arrays[first + 1], "a moment", {size}),
-          data_of<float>(arrays[first + 2], "a moment", {size})};
+          data_of<float>(arrays[first + 1], "exp_avg", {size}),
+          data_of<float>(arrays[first + 2], "exp_avg_sq", {size}),
+          *data_of(arrays[first + 3], "step", {1})};
 }
 
 void adam(int threads, const std::vector<Arrays>& plain,
           const std::vector<std::tuple<py::array, Noise, py::array, Arrays>>& factored,
-          const py::array& rate, const py::array& count, double beta1, double beta2, double eps,
+          const py::array& learning_rate, double beta1, double beta2, double eps,
           std::optional<double> clip, bool each_tensor, const py::array& norm) {
   std::vector<AdamTensor> tensors;
   for (const Arrays& own : plain) {
-    require(own.size() == 4, "a tensor", "have a gradient, a parameter and two moments");
+    require(own.size() == 5, "a tensor", "have a gradient, a parameter, two moments and a step");
     const Index size = own[0].size();
     tensors.push_back({size, data_of(own[0], "a gradient", {size}), state_of(own, 1, size)});
   }
   std::vector<AdamLayer> layers;
   for (const auto& [x, noise, y_gradient, state] : factored) {
     const auto [layer, above] = factors_of(x, noise, y_gradient);
-    require(state.size() == (noise ? 6 : 3), "a layer", "have three arrays, or six with noise");
+    require(state.size() == (noise ? 8 : 4), "a layer", "have four arrays, or eight with noise");
     const Index size = layer.members * layer.in * layer.out;
     layers.push_back({{1, layer, above},
                       state_of(state, 0, size),
-                      noise ? state_of(state, 3, size) : AdamState{}});
+                      noise ? state_of(state, 4, size) : AdamState{}});
   }
-  const AdamSettings settings{*data_of(rate, "rate", {}),
-                              beta1,
-                              beta2,
-                              eps,
-                              *data_of(count, "count", {}),
-                              clip.value_or(std::numeric_limits<double>::infinity()),
-                              each_tensor};
+  const AdamSettings settings{
+      *data_of(learning_rate, "learning_rate", {}),           beta1,      beta2, eps,
+      clip.value_or(std::numeric_limits<double>::infinity()), each_tensor};
   float* result = data_of<float>(norm, "norm", {});
   *result = without_gil(
       [&, team = checked(threads)] { return adam_step(team, tensors, layers, settings); });
@@ -314,6 +317,7 @@ void gather_team(int threads) {
 
 PYBIND11_MODULE(_kernels, module) {
   module.doc() = "The CPU kernels of rainbowx. Use them through rainbowx.kernels.";
+  module.attr("threaded") = kThreaded;
   module.def("empty", empty);
   module.def("gather_team", gather_team);
   module.def("linear", linear);

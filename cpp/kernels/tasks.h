@@ -6,6 +6,13 @@
 
 namespace rainbowx::kernels {
 
+// Whether this build can run a kernel on more than one thread.
+#ifdef _OPENMP
+inline constexpr bool kThreaded = true;
+#else
+inline constexpr bool kThreaded = false;
+#endif
+
 #ifdef __x86_64__
 template <typename Task>
 [[gnu::target("avx2,fma,bmi,bmi2"), gnu::flatten]] void run_with_avx2(const Task& task) {
