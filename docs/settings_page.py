@@ -28,7 +28,7 @@ This page lists every setting. A default applies only where the preset gives no 
 
 def descriptions(section: type[Section]) -> dict[str, str]:
     """The string that follows each field in the source."""
-    found = {}
+    found = {name: f.description for name, f in section.model_fields.items() if f.description}
     for base in reversed(section.__mro__[: section.__mro__.index(Section)]):
         body = ast.parse(inspect.getsource(base)).body[0].body
         for field, text in pairwise(body):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from inspect import signature
-from math import prod
 from typing import Any
 
 from torch import nn
@@ -30,11 +29,11 @@ from rainbowx.system.import_paths import import_object
 Kinds = Mapping[str, Callable[..., Any]]
 
 ENCODERS: Kinds = {
-    "nature": lambda shape: encoders.ConvEncoder(shape, encoders.NATURE),
-    "data-efficient": lambda shape: encoders.ConvEncoder(shape, encoders.DATA_EFFICIENT),
-    "conv": encoders.ConvEncoder,
-    "impala": encoders.ImpalaEncoder,
-    "mlp": lambda shape, layers: encoders.MlpEncoder(prod(shape), layers),
+    "nature": lambda shape: encoders.conv_encoder(shape, encoders.NATURE),
+    "data-efficient": lambda shape: encoders.conv_encoder(shape, encoders.DATA_EFFICIENT),
+    "conv": encoders.conv_encoder,
+    "impala": encoders.impala_encoder,
+    "mlp": encoders.mlp_encoder,
 }
 RETURNS: Kinds = {
     "scalar": returns.Scalar,
@@ -83,9 +82,9 @@ def build_policy(config: Config, spec: ObservationSpec) -> Policy:
         rescale_to_xavier(network.head if isinstance(settings.encoder, Custom) else network)
     if isinstance(kind, returns.Categorical):
         # The value stream's bias or, without dueling, every action's.
-        bias = network.head.layers[len(network.head.hidden)].bias.detach()
+        bias = network.head.output.get_parameter("0.bias").detach()
         bias.view(-1, kind.outputs).add_(kind.initial_logits())
-    return Policy(network, kind)
+    return Policy(network, kind, config.kernels)
 
 
 def replay_arguments(config: Config, spec: ObservationSpec) -> dict[str, Any]:
@@ -113,7 +112,7 @@ def build_replay(config: Config, spec: ObservationSpec) -> Replay:
 
 def build_learner(config: Config, policy: Policy, replay: Replay, backend: Backend) -> Learner:
     """The auxiliary tasks' weights are drawn from torch's global generator."""
-    tasks = [_member_tasks(config, policy.network, own) for own in config.ensemble.tasks]
+    tasks = [_member_tasks(config, policy.network, tasks) for tasks in config.ensemble.tasks]
     return Learner(
         policy.network,
         policy.returns,
@@ -127,6 +126,7 @@ def build_learner(config: Config, policy: Policy, replay: Replay, backend: Backe
         lag=config.learning.lag,
         priority_offset=config.replay.priority_offset,
         device=backend,
+        kernels=config.kernels,
         precision=config.precision,
         compile=config.compile,
         seed=derive(config.seed, Stream.LEARNER),
@@ -134,11 +134,11 @@ def build_learner(config: Config, policy: Policy, replay: Replay, backend: Backe
 
 
 def _bootstrap(config: Config) -> bootstrap.Bootstrap:
-    rule, share = _build(BOOTSTRAPS, config.bootstrap), config.learning.advantage
-    return AdvantageLearning(rule, share) if share else rule
+    rule, alpha = _build(BOOTSTRAPS, config.bootstrap), config.learning.advantage
+    return AdvantageLearning(rule, alpha) if alpha else rule
 
 
-def _optimizer(config: Config, network: Network) -> optimizers.Optimizer:
+def _optimizer(config: Config, network: Network) -> optimizers.Optimizer | Decaying:
     settings = config.optimizer
     arguments = settings.arguments("learning_rate", "weight_decay", "sigma_decay")
     plain = OPTIMIZERS[settings.kind](**arguments)
@@ -170,12 +170,12 @@ def _member_tasks(
 
 
 def _support(config: Config, task: ensemble.DiscountTask) -> returns.Categorical:
-    own = config.returns
-    assert isinstance(own, agent.CategoricalReturns)
+    support = config.returns
+    assert isinstance(support, agent.CategoricalReturns)
     reach = round(0.1 / (1 - task.gamma), 3)
     if task.scale_support:
-        return returns.Categorical(own.atoms, -reach, reach)
-    return returns.Categorical(own.atoms, own.v_min, own.v_max, spacing=own.spacing)
+        return returns.Categorical(support.atoms, -reach, reach)
+    return returns.Categorical(support.atoms, support.v_min, support.v_max, spacing=support.spacing)
 
 
 def _build(kinds: Kinds, section: Section, *leading: Any) -> Any:

@@ -66,9 +66,9 @@ def _outcomes(
     start, losses, values = _weights(learner), [], []
     for update in range(updates):
         # Every schedule moves and the target changes, so that a frozen one shows.
-        share = update / updates
-        if figures := learner.update(LEARNING_RATE * (1 - share), beta=share):
-            losses.append(figures["loss"])
+        fraction = update / updates
+        if metrics := learner.update(LEARNING_RATE * (1 - fraction), beta=fraction):
+            losses.append(metrics["loss"])
         if update % 3 == 1:
             learner.update_target()
         values.append(actor.values(learner.replay.sample(config.env.count).obs))

@@ -1,266 +1,256 @@
-"""Updates: from a replay, through the device, and back as priorities."""
+"""Updates: from a batch source, through the device, and back as priorities."""
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 from math import inf
-from typing import Literal, get_args
+from operator import attrgetter
+from typing import Any, NoReturn, get_args
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike
 from torch import Tensor
 
+from rainbowx.agent.learner_state import load_named_tensors, named_tensors
 from rainbowx.agent.policy import Policy
-from rainbowx.device.backends import Backend, Work, open_backend
-from rainbowx.device.staging import Inbox, Layout, Outbox
+from rainbowx.agent.sources import BatchSource, ReplaySource
+from rainbowx.config import agent as settings
+from rainbowx.device.backends import Backend, open_backend
+from rainbowx.device.executor import Executor
+from rainbowx.device.staging import Inbox, Outbox
 from rainbowx.errors import RunError
 from rainbowx.learning.augmentation import Augmentation
 from rainbowx.learning.bootstrap import Bootstrap, Double
-from rainbowx.learning.objective import Ensemble, Objective, Outcome
+from rainbowx.learning.decay import Decaying
+from rainbowx.learning.objective import Ensemble, Objective, Update
 from rainbowx.learning.optimizers import Adam, Optimizer
-from rainbowx.learning.passes import Transitions
 from rainbowx.learning.returns import Returns
+from rainbowx.learning.target_network import TargetUpdate
 from rainbowx.nets.network import Network
 from rainbowx.replay import Batch, Replay
 
-Precision = Literal["float32", "bfloat16"]
+_LEARNING = settings.LearningSettings.model_construct()
+_REPLAY = settings.ReplaySettings.model_construct()
+_BOOKKEEPING = ("updates", "pending_keys", "pending_results")
 
 
 class DivergedError(RunError):
     """A loss, a gradient or a weight is no longer finite."""
 
 
+def _attribute_of(holder: str, name: str, description: str) -> Any:
+    """A property that reads and writes an attribute of one of the learner's parts."""
+
+    def write(learner: "Learner", value: Any) -> None:
+        setattr(getattr(learner, holder), name, value)
+
+    return property(attrgetter(f"{holder}.{name}"), write, doc=description)
+
+
 class Learner:
-    """Trains `network` on `replay`. On CUDA the whole update is one captured graph.
+    """Trains a network on batches from a replay.
+
+    Any change to its parts takes effect at the next update, as it would in eager PyTorch.
 
     Args:
-        returns: How a return is represented; `network` must have its `outputs` and `cosines`.
-        bootstrap: `Double()` by default.
+        network: The online network. It is moved to the device.
+        returns: How a return is represented. The network must have its `outputs` and `cosines`.
+        replay: A `Replay`, or any other `rainbowx.agent.sources.BatchSource`.
+        batch_size: The transitions that each member draws from a `Replay` for an update.
+        bootstrap: How the next state is valued; `Double()` by default.
         optimizer: `Adam()` by default.
+        ensemble: How the network's members learn together, and their auxiliary tasks.
+        augmentations: Applied to the observations of each batch, in order.
         target_network: Whether a separate copy, moved by `update_target`, values the next state.
-        lag: Updates by which priorities and figures come back late, so that the host need not
+        lag: The updates by which priorities and metrics come back late, so that the host need not
             wait for the device. It is the same on every device.
-        priority_offset: Added to each error before it becomes a priority.
+        priority_offset: Added to each error before it becomes a priority in a `Replay`.
         device: "auto", "cpu", "cuda" or "cuda:i".
-        graphs: Whether to capture the update: as a CUDA graph, or on the CPU as a tape.
+        graphs: Whether to record the update: as a CUDA graph, or on the CPU as a tape.
+        kernels: Whether the CPU uses the C++ kernels.
         precision: "bfloat16" runs the update's networks under autocast. Weights, losses and acting
-            stay in float32.
+            stay in "float32".
         compile: Whether `torch.compile` fuses the loss and its gradients, at the first update.
         seed: For noise, augmentation and quantile fractions.
+
+    Attributes:
+        policy: Acts with the online network.
+        updates: The number of updates so far.
     """
+
+    objective = _attribute_of("work", "objective", "The online and target models, and the loss.")
+    optimizer = _attribute_of("work", "optimizer", "The optimiser.")
+    generator = _attribute_of("work", "generator", "The source of the updates' randomness.")
+    batch = _attribute_of("work", "batch", "The latest batch, on the device.")
+    replay = _attribute_of("source", "replay", "The replay that batches are drawn from.")
+    priority_offset = _attribute_of("source", "priority_offset", "Added to each error.")
 
     def __init__(
         self,
         network: Network,
         returns: Returns,
-        replay: Replay,
+        replay: Replay | BatchSource,
         *,
-        batch_size: int = 32,
+        batch_size: int = _LEARNING.batch_size,
         bootstrap: Bootstrap | None = None,
-        optimizer: Optimizer | None = None,
+        optimizer: Optimizer | Decaying | None = None,
         ensemble: Ensemble | None = None,
         augmentations: Sequence[Augmentation] = (),
         target_network: bool = True,
-        lag: int = 1,
-        priority_offset: float = 0.0,
+        lag: int = _LEARNING.lag,
+        priority_offset: float = _REPLAY.priority_offset,
         device: str | torch.device | Backend = "auto",
         graphs: bool = True,
-        precision: Precision = "float32",
+        kernels: bool = True,
+        precision: settings.Precision = "float32",
         compile: bool = False,
         seed: int = 0,
     ) -> None:
         _check_range("batch_size", batch_size, 1)
         _check_range("lag", lag, 0)
         _check_range("priority_offset", priority_offset, 0)
-        if precision not in get_args(Precision):
+        if precision not in get_args(settings.Precision):
             raise ValueError(f"precision is {precision!r}; expected float32 or bfloat16.")
-        self._lowered, self._compile = precision == "bfloat16", compile
-        self._compiled: Callable[[], tuple[Outcome, Sequence[Tensor]]] | None = None
         self.backend = device if isinstance(device, Backend) else open_backend(device, graphs)
-        self.replay, self.lag, self.priority_offset = replay, lag, priority_offset
         ensemble = ensemble or Ensemble()
-        self.objective = Objective(
+        objective = Objective(
             network, returns, bootstrap or Double(), ensemble, augmentations, target_network
-        ).to(self.backend.device)
-        _check_fit(network, replay, self.objective.batches)
-        self.policy = Policy(network, returns)
-        online, target = self.objective.online, self.objective.target
-        self.optimizer = optimizer or Adam()
-        self.optimizer.attach([p for p in online.parameters() if p.requires_grad])
-        self.generator = torch.Generator(self.backend.device).manual_seed(seed)
-        self.updates = 0
-        self._online_weights = [p.detach() for p in online.parameters()]
-        self._target_weights = [p.detach() for p in target.parameters()]
-        self._buffer_pairs = list(zip(target.buffers(), online.buffers(), strict=True))
+        )
+        if isinstance(replay, Replay):
+            replay = ReplaySource(replay, batch_size, any(ensemble.tasks), priority_offset)
+        self.source, self.lag, self.updates = replay, lag, 0
+        _check_fit(self.source, network, objective.batches)
+        self.policy = Policy(network, returns, kernels)
 
-        rows = (self.objective.batches, batch_size)
-        fields = _batch_layout(rows, replay, details=any(ensemble.tasks))
+        fields = self.source.layout
         self._inbox = Inbox(self.backend, {**fields, "learning_rate": ((), np.float32)})
-        self.batch = Transitions(**{name: self._inbox.tensors[name] for name in fields})
-        """The latest batch, on the device."""
-        self._keys = np.zeros(rows, np.int64)
-        self._slot_batches = [
-            [
-                Batch(key=keys, **{name: slot[name][member] for name in fields})
-                for member, keys in enumerate(self._keys)
-            ]
-            for slot in self._inbox.slots
-        ]
+        self._host_batches = [Batch(**{f: slot[f] for f in fields}) for slot in self._inbox.slots]
+        self.work = Update(
+            objective.to(self.backend.device),
+            optimizer or Adam(),
+            Batch(**{name: self._inbox.tensors[name] for name in fields}),
+            self._inbox.tensors["learning_rate"],
+            torch.Generator(self.backend.device).manual_seed(seed),
+            precision,
+        )
+        self.work.prepare()
+        self._executor = Executor(self.work, self.backend, kernels, _compile if compile else None)
+        self._target_update: tuple[int, TargetUpdate] | None = None
         self._outbox = Outbox(self.backend)
-        self._pending_keys: deque[np.ndarray] = deque()
+        self._pending: deque[tuple[np.ndarray, list[str]]] = deque()
+        """The keys and the metrics' names of each update whose result has not been used yet."""
         self._arrived: deque[np.ndarray] = deque()
-        self._figure_names: list[str] = []
-        self._run: Work | None = None
 
     @property
     def ready(self) -> bool:
-        """Whether the replay has something to draw for every member."""
-        return all(self.replay.sampleable(member) for member in range(len(self._keys)))
+        """Whether there is something to draw for every member."""
+        return self.source.ready
 
     def update(self, learning_rate: float, beta: float = 0.4) -> dict[str, float] | None:
         """Draw a batch and queue one update.
 
-        Returns the figures (`loss`, `grad_norm`, `q` and more) of the update made `lag` calls ago,
-        whose priorities it has just written; None for the first `lag` calls.
+        Args:
+            learning_rate: The step size of this update.
+            beta: The exponent of the importance weights.
+
+        Returns:
+            The metrics (`loss`, `grad_norm`, `q` and more) of the update made `lag` calls ago,
+            whose priorities it has just written. None for the first `lag` calls.
         """
         _check_range("learning_rate", learning_rate, 0)
         slot = self._inbox.reserve()
-        for member, batch in enumerate(self._slot_batches[slot]):
-            self.replay.sample(len(batch.key), beta, out=batch, member=member)
-        self._check_actions(self._inbox.slots[slot]["action"])
+        batch = self._host_batches[slot]
+        self.source.fill(batch, beta)
+        # Seen as unsigned, a negative action is a very large one.
+        if batch.action.view(np.uint64).max() >= (count := self.policy.network.actions):
+            raise ValueError(f"The replay holds an action outside the network's 0 to {count - 1}.")
         self._inbox.slots[slot]["learning_rate"][...] = learning_rate
         self._inbox.send()
-        if self._run is None:
-            self._run = self._captured()
-        self._outbox.post(self._run())
-        self._pending_keys.append(self._keys.copy())
+        self._outbox.post(self._executor())
+        # A recording writes to the weights unseen, but autograd must still notice the change.
+        torch.autograd.graph.increment_version(self.work.optimizer.parameters)
+        self._pending.append((batch.key.copy(), self.work.metric_names))
         self.updates += 1
-        figures = None
-        # More than one is due only after loading a state that was saved under a longer lag.
-        while len(self._pending_keys) > self.lag:
-            figures = self._settle()
-        return figures
-
-    @torch.enable_grad()
-    def work(self) -> Tensor:
-        """What is captured: one update on `batch`. Gives the errors, then the figures."""
-        rate = self._inbox.tensors["learning_rate"]
-        if self._compiled is None:
-            loss, errors, figures = self._outcome()
-            norm = self.optimizer.minimize(loss, rate)
-        else:
-            (loss, errors, figures), gradients = self._compiled()
-            norm = self.optimizer.step(gradients, rate)
-        figures = {"loss": loss, "grad_norm": norm, **figures}
-        self._figure_names = list(figures)
-        with torch.no_grad():
-            return torch.cat([errors.flatten(), torch.stack(list(figures.values()))])
+        metrics = None
+        # More than one is due only if the lag has become shorter.
+        while len(self._pending) > self.lag:
+            metrics = self._use_oldest_result()
+        return metrics
 
     def update_target(self, rate: float = 1.0) -> None:
-        """Move the target network the share `rate` of the way to the online one: 1 is a copy."""
+        """Move the target network towards the online one.
+
+        Args:
+            rate: The fraction of the way to go, τ. At 1 the target becomes a copy.
+        """
         _check_range("rate", rate, 0, 1)
-        if rate == 1:
-            torch._foreach_copy_(self._target_weights, self._online_weights)
-        else:
-            torch._foreach_lerp_(self._target_weights, self._online_weights, rate)
-        for target, online in self._buffer_pairs:
-            target.copy_(online)
+        self._executor.refresh()
+        if self._target_update is None or self._target_update[0] != self._executor.changes:
+            update = TargetUpdate(self.objective.target, self.objective.online)
+            self._target_update = (self._executor.changes, update)
+        self._target_update[1](rate)
+
+    def describe(self) -> str:
+        """How the update runs and, if that is a slow way, why."""
+        return self._executor.describe()
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Weights, moments and the priorities still in flight. `generator` is saved apart."""
+        """The weights, the moments and the priorities still in flight, but not `generator`."""
+        self._executor.refresh()
         while self._outbox:
             self._arrived.append(self._outbox.collect())
+        # Results differ in length only if a part that logs metrics was replaced between them.
+        length = min(map(len, self._arrived), default=0)
+        results = np.array([result[:length] for result in self._arrived], np.float32)
         return {
-            **self._live(),
+            **named_tensors(self.work),
             "updates": torch.tensor(self.updates),
-            "pending_keys": torch.from_numpy(np.array(self._pending_keys, np.int64)),
-            "pending_results": torch.from_numpy(np.array(self._arrived, np.float32)),
+            "pending_keys": torch.from_numpy(np.array([k for k, _ in self._pending], np.int64)),
+            "pending_results": torch.from_numpy(results),
         }
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        """Restore in place, so that a captured graph stays valid.
+        """Restore a state in place. If it does not fit, raise ValueError and change nothing.
 
-        A state that does not fit raises ValueError, and changes nothing.
+        Args:
+            state: What `state_dict` gave.
         """
-        live = self._live()
-        _check_state(state, live)
-        for name, tensor in live.items():
-            tensor.copy_(state[name])
+        if missing := [name for name in _BOOKKEEPING if name not in state]:
+            raise ValueError(f"The state is not a learner's: it has no {missing[0]}.")
+        self._executor.refresh()
+        load_named_tensors(self.work, {k: v for k, v in state.items() if k not in _BOOKKEEPING})
         while self._outbox:
             self._outbox.collect()
         self.updates = int(state["updates"])
-        self._pending_keys = deque(state["pending_keys"].cpu().numpy().copy())
+        self._pending = deque((keys, []) for keys in state["pending_keys"].cpu().numpy().copy())
         self._arrived = deque(state["pending_results"].cpu().numpy().copy())
 
-    def _outcome(self) -> Outcome:
-        if not self._lowered:
-            return self.objective(self.batch, self.generator)
-        # A cached cast would outlive the capture that made it.
-        with torch.autocast(self.backend.device.type, torch.bfloat16, cache_enabled=False):
-            return self.objective(self.batch, self.generator)
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise TypeError(
+            "A Learner cannot be copied or pickled, since it holds memory on its device. "
+            "Build another, and give it this one's state_dict()."
+        )
 
-    @torch.enable_grad()
-    def _outcome_and_gradients(self) -> tuple[Outcome, Sequence[Tensor]]:
-        outcome = self._outcome()
-        return outcome, self.optimizer.gradients(outcome.loss)
-
-    def _captured(self) -> Work:
-        objective = self.objective
-        parts = [objective, objective.bootstrap, *objective.augmentations, self.optimizer]
-        if self._compile:
-            # Importing the compiler takes seconds.
-            from rainbowx.device.compiling import Compiled
-
-            buffers = list(objective.buffers())
-            self._compiled = Compiled(self._outcome_and_gradients, self.generator, buffers)
-        # A tape cannot see into compiled code.
-        if not self.backend.may_capture(parts) or (
-            self._compile and self.backend.shares_host_memory
-        ):
-            return self.work
-        return self.backend.capture(self.work, self.generator, [*self._live().values()])
-
-    def _live(self) -> dict[str, Tensor]:
-        moments = ((f"optimizer.{name}", value) for name, value in self.optimizer.state().items())
-        return dict(chain(self.objective.state_dict().items(), moments))
-
-    def _check_actions(self, actions: np.ndarray) -> None:
-        # Seen as unsigned, a negative action is a very large one.
-        if actions.view(np.uint64).max() >= (count := self.policy.network.actions):
-            raise ValueError(f"The replay holds an action outside the network's 0 to {count - 1}.")
-
-    def _settle(self) -> dict[str, float]:
-        keys = self._pending_keys.popleft()
+    def _use_oldest_result(self) -> dict[str, float]:
+        keys, names = self._pending.popleft()
         result = self._arrived.popleft() if self._arrived else self._outbox.collect()
-        figures = dict(zip(self._figure_names, result[keys.size :].tolist(), strict=True))
+        # A state does not keep the names of its pending metrics.
+        names = names or self.work.metric_names
+        metrics = dict(zip(names, result[keys.size :].tolist(), strict=False))
         if not np.isfinite(result).all():
-            update = self.updates - len(self._pending_keys)
             raise DivergedError(
-                f"The loss or its gradient is not finite at update {update:,} "
-                f"(loss {figures['loss']:g}, gradient norm {figures['grad_norm']:g}). Lower the "
-                "learning rate, or look for huge or undefined rewards and observations."
+                f"The loss or its gradient is not finite at update "
+                f"{self.updates - len(self._pending):,} (loss {metrics['loss']:g}, gradient norm "
+                f"{metrics['grad_norm']:g}). Lower the learning rate, or look for huge or "
+                "undefined rewards and observations."
             )
-        if self.replay.alpha > 0:
-            errors = result[: keys.size].reshape(keys.shape) + self.priority_offset
-            for member, own_keys in enumerate(keys):
-                self.replay.update_priorities(own_keys, errors[member], member=member)
-        return figures
+        self.source.feed_back(keys, result[: keys.size].reshape(keys.shape))
+        return metrics
 
 
-def _batch_layout(rows: tuple[int, int], replay: Replay, details: bool) -> Layout:
-    stacks = ((*rows, replay.history, *replay.frame_shape), replay.dtype)
-    layout: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
-        "obs": stacks,
-        "next_obs": stacks,
-        "action": (rows, np.int64),
-        **dict.fromkeys(("reward", "discount", "weight"), (rows, np.float32)),
-    }
-    if details:
-        layout["successor"] = stacks
-        layout["rewards"] = ((*rows, replay.n_step), np.float32)
-        layout["horizon"] = (rows, np.int64)
-    return layout
+def _compile(update: Update) -> Callable[[], Tensor]:
+    from rainbowx.device.compiling import CompiledUpdate  # Importing the compiler takes seconds.
+
+    return CompiledUpdate(update)
 
 
 def _check_range(name: str, value: float, least: float, most: float = inf) -> None:
@@ -269,21 +259,11 @@ def _check_range(name: str, value: float, least: float, most: float = inf) -> No
         raise ValueError(f"{name} is {value}; expected a number from {least} {end}.")
 
 
-def _check_state(state: Mapping[str, Tensor], live: Mapping[str, Tensor]) -> None:
-    if odd := state.keys() ^ {*live, "updates", "pending_keys", "pending_results"}:
-        raise ValueError(f"The state is another kind of learner's: only one has {min(odd)}.")
-    for name, tensor in live.items():
-        if state[name].shape != tensor.shape:
-            raise ValueError(
-                f"The state's {name} has shape {tuple(state[name].shape)}; "
-                f"this learner's has {tuple(tensor.shape)}."
-            )
-
-
-def _check_fit(network: Network, replay: Replay, batches: int) -> None:
-    if (stack := (replay.history, *replay.frame_shape)) != network.input.stack_shape:
+def _check_fit(source: BatchSource, network: Network, batches: int) -> None:
+    members, _, *stack = source.layout["obs"][0]
+    if tuple(stack) != (expected := network.input.stack_shape):
         raise ValueError(
-            f"The replay holds stacks of {stack}; the network reads {network.input.stack_shape}."
+            f"The replay holds stacks of {tuple(stack)}; the network reads {expected}."
         )
-    if replay.members != batches:
-        raise ValueError(f"The replay has members={replay.members}; this learner needs {batches}.")
+    if members != batches:
+        raise ValueError(f"The replay has members={members}; this learner needs {batches}.")

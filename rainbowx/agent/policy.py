@@ -1,10 +1,14 @@
 """From observations to action values and actions."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from rainbowx import kernels
+from rainbowx.device.watch import Watch
 from rainbowx.errors import InputError
 from rainbowx.learning.returns import Returns
 from rainbowx.nets.linear import draw_noise
@@ -12,34 +16,39 @@ from rainbowx.nets.network import Network
 
 
 class Policy(nn.Module):
-    """``policy(obs)`` gives the greedy actions of the members' mean values, without noise."""
+    """``policy(obs)`` gives the greedy actions of the members' mean values, without noise.
 
-    def __init__(self, network: Network, returns: Returns) -> None:
+    Args:
+        network: The Q-network.
+        returns: How its outputs represent a return.
+        use_kernels: Whether the CPU uses the C++ kernels.
+    """
+
+    def __init__(self, network: Network, returns: Returns, use_kernels: bool = True) -> None:
         super().__init__()
-        self.network, self.returns = network, returns
+        self.network, self.returns, self.use_kernels = network, returns, use_kernels
 
     @property
     def device(self) -> torch.device:
-        return self.network.head.layers[0].weight.device
+        """Where the network is."""
+        return next(self.network.head.parameters()).device
 
-    def member_values(
-        self, obs: Tensor, generator: torch.Generator | None = None, noisy: bool = False
-    ) -> Tensor:
-        """obs [B, history, *frame_shape] -> Q [M, B, A]. If `noisy`, each row has its own draw."""
-        rows, noise = obs.shape[0], None
-        if noisy and generator is not None:
-            noise = draw_noise(self.network.head.layers, rows, generator)
-        raw = self.network(obs, noise, self.returns.fractions("policy", rows, generator))
-        return self.returns.mean(self.returns.decode(raw))
+    def is_repeatable(self) -> bool:
+        """Whether one observation is sure to give the same values. A user's code may not."""
+        watch = Watch({"network": self.network, "returns": self.returns}, self.device)
+        return watch.built_in and not any(module.training for module in self.network.modules())
 
     @torch.no_grad()
     def values(
         self, obs: ArrayLike, member: int | None = None, noise: torch.Generator | None = None
     ) -> np.ndarray:
-        """Q [B, A] for obs [B, history, *frame_shape], of one member or the mean of all.
+        """The action values [B, A], or [A] for one observation.
 
-        The batch axis may be left out, and so may a history axis of 1; [1, *frame_shape] is then
-        one observation. With a generator as `noise`, noisy layers draw from it.
+        Args:
+            obs: [B, history, \\*frame_shape]. The batch axis may be left out, and so may a history
+                axis of 1. In that case [1, \\*frame_shape] is one observation.
+            member: The ensemble member whose values are wanted, or None for their mean.
+            noise: A generator for the noisy layers to draw from, or None for their mean weights.
         """
         count = self.network.members
         if member is not None and not 0 <= member < count:
@@ -49,13 +58,34 @@ class Policy(nn.Module):
         lead = _leading_axes(tuple(tensor.shape), stack)
         if lead == (0,):
             return np.empty((0, self.network.actions), np.float32)
-        values = self.member_values(tensor.to(self.device).reshape(-1, *stack), noise, True)
+        batch = tensor.to(self.device).reshape(-1, *stack)
+        with kernels.accelerate(self) if self.use_kernels else nullcontext():
+            values = member_values(self.network, self.returns, batch, noise, noisy=True)
         chosen = values.mean(0) if member is None else values[member]
         return chosen.reshape(*lead, -1).cpu().numpy()
 
     def forward(self, obs: ArrayLike) -> np.ndarray:
-        """int64 actions [B], or one action for one observation."""
+        """The greedy int64 actions [B], or one action for one observation.
+
+        Args:
+            obs: As for `values`.
+        """
         return self.values(obs).argmax(-1)
+
+
+def member_values(
+    network: Network,
+    returns: Returns,
+    obs: Tensor,
+    generator: torch.Generator | None = None,
+    noisy: bool = False,
+) -> Tensor:
+    """obs [B, history, *frame_shape] -> Q [M, B, A]. If `noisy`, each row gets a draw of noise."""
+    rows, noise = obs.shape[0], None
+    if noisy and generator is not None:
+        noise = draw_noise(network.head.layers, rows, generator)
+    raw = network(obs, noise, returns.fractions("policy", rows, generator))
+    return returns.mean(returns.decode(raw))
 
 
 def _leading_axes(shape: tuple[int, ...], stack: tuple[int, ...]) -> tuple[int, ...]:

@@ -12,13 +12,19 @@ from rainbowx.config.fields import (
     PositiveCount,
     Schedule,
     Section,
-    Share,
     Size,
     Slot,
     Unit,
+    UnitInterval,
     at_most_one,
     constant,
 )
+
+Dueling = Literal["none", "separate", "shared"]
+Priority = Literal["error", "loss"]
+ClipScope = Literal["global", "tensor"]
+Precision = Literal["float32", "bfloat16"]
+DecayRate = Annotated[float, Field(ge=0, lt=1)]
 
 
 class NatureEncoder(Section):
@@ -33,7 +39,7 @@ class DataEfficientEncoder(Section):
     kind: Literal["data-efficient"] = "data-efficient"
 
 
-class ConvEncoder(Section):
+class ConvolutionalEncoder(Section):
     """Any unpadded convolutions with ReLU."""
 
     kind: Literal["conv"] = "conv"
@@ -61,17 +67,22 @@ class MlpEncoder(Section):
     """Their widths."""
 
 
-class Network(Section):
+class NetworkSettings(Section):
     """The network."""
 
     encoder: Annotated[
-        NatureEncoder | DataEfficientEncoder | ConvEncoder | ImpalaEncoder | MlpEncoder | Custom,
+        NatureEncoder
+        | DataEfficientEncoder
+        | ConvolutionalEncoder
+        | ImpalaEncoder
+        | MlpEncoder
+        | Custom,
         Slot(),
     ] = Field(default_factory=NatureEncoder)
     """From observations to features."""
     hidden: Size = 512
     """The width of the head's hidden layer."""
-    dueling: Literal["none", "separate", "shared"] = "separate"
+    dueling: Dueling = "separate"
     """Value and advantage each have a hidden layer, or share one. `true` is `separate`."""
     noisy: bool = True
     """Factorised noise in every layer of the head."""
@@ -85,11 +96,11 @@ class Network(Section):
     output_gain: Positive = 1.0
     """Scales the output layers' initial weights."""
     input_scale: Positive | None = None
-    """Multiplies observations; none is 1/255 for images of bytes and 1 otherwise."""
+    """Multiplies observations. By default it is 1/255 for uint8 images, and 1 otherwise."""
     centered: bool = False
-    """First subtract the mean frame of the warm-up, which is saved with the model."""
+    """Subtract the warm-up's mean observation from every input. It is saved with the model."""
     ranged: bool = False
-    """Also stretch each number of an observation, so that its range in the warm-up becomes 2."""
+    """Scale each element of the input, so that the values seen in the warm-up span 2."""
 
     @field_validator("dueling", mode="before")
     @classmethod
@@ -105,7 +116,7 @@ class ScalarReturns(Section):
     kind: Literal["scalar"] = "scalar"
     loss: Literal["huber", "squared"] = "huber"
     """Huber's threshold is 1."""
-    priority: Literal["error", "loss"] = "error"
+    priority: Priority = "error"
     """The absolute TD error, or the loss."""
 
 
@@ -134,7 +145,7 @@ class CategoricalReturns(Section):
 class _QuantileLoss(Section):
     kappa: NonNegative = 1.0
     """The threshold of the quantile Huber loss."""
-    priority: Literal["error", "loss"] = "loss"
+    priority: Priority = "loss"
     """The loss, or the absolute errors summed over predictions and averaged over targets."""
 
 
@@ -143,7 +154,7 @@ class QuantileReturns(_QuantileLoss):
 
     kind: Literal["quantile"] = "quantile"
     quantiles: Annotated[int, Field(ge=1, le=1024)] = 201
-    """How many."""
+    """The number of quantiles."""
 
 
 class ImplicitReturns(_QuantileLoss):
@@ -178,22 +189,22 @@ class MunchausenBootstrap(Section):
     kind: Literal["munchausen"] = "munchausen"
     tau: Positive = 0.03
     """The policy's temperature."""
-    alpha: Share = 0.9
+    alpha: UnitInterval = 0.9
     """Scales the bonus."""
     floor: Annotated[float, Field(le=0)] = -1.0
-    """The least that tau × log-policy counts for."""
+    """The lower bound that tau × log-policy is clipped to."""
     bonus_from: Literal["target", "online"] = "target"
     """The network whose policy gives the bonus."""
 
 
-class Replay(Section):
+class ReplaySettings(Section):
     """The replay."""
 
     capacity: PositiveCount = 1_000_000
     """Transitions, over all environments."""
     n_step: Size = 3
     """Steps in a return."""
-    alpha: Share = 0.5
+    alpha: UnitInterval = 0.5
     """The priority exponent; 0 is uniform."""
     beta: Schedule = Field(default_factory=lambda: Schedule(start=0.4, end=1.0))
     """The importance exponent."""
@@ -202,22 +213,22 @@ class Replay(Section):
     _check_beta = at_most_one("beta")
 
 
-class Learning(Section):
+class LearningSettings(Section):
     """What updates aim at, and when they are made."""
 
     enabled: bool = True
-    """Off, nothing is stored or learned: a baseline."""
+    """If false, nothing is stored or learned, which gives a baseline."""
     gamma: Annotated[float, Field(gt=0, le=1)] = 0.99
     """The discount."""
     advantage: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """Advantage learning: the share of an action's gap to the best one that its target loses."""
+    """α of advantage learning: the target is lowered by α times the action gap."""
     batch_size: Size = 32
     """Transitions in an update, for each member."""
     warmup_steps: Count = 20_000
     """Steps before the first update. They count towards the budget."""
     steps_per_update: Annotated[float, Field(ge=1e-3)] | Literal["episode"] = 4.0
     """The replay ratio, whatever the number of environments: 0.25 is four updates a step,
-    and `episode` is one after each game."""
+    and `episode` is one after each episode."""
     lag: Annotated[int, Field(ge=0, le=64)] = 1
     """Updates by which priorities return late. Above 0, environments step during the updates;
     0 is the textbook loop."""
@@ -228,10 +239,10 @@ class _Optimizer(Section):
     """The step size."""
     clip: Positive | None = 10.0
     """The largest L2 norm of the gradient."""
-    clip_scope: Literal["global", "tensor"] = "global"
+    clip_scope: ClipScope = "global"
     """Whether that is the norm of all tensors together, or of each."""
     weight_decay: NonNegative = 0.0
-    """After each step, weights lose the share learning rate × this. Biases and norms do not."""
+    """Decoupled weight decay, as in AdamW. It leaves out biases and norms."""
     sigma_decay: NonNegative = 0.0
     """The same for the noisy layers' σ."""
 
@@ -242,10 +253,7 @@ class AdamOptimizer(_Optimizer):
     kind: Literal["adam"] = "adam"
     eps: Positive = 1.5e-4
     """Added to the root of the second moment."""
-    betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (
-        0.9,
-        0.999,
-    )
+    betas: tuple[DecayRate, DecayRate] = (0.9, 0.999)
     """The moments' decay rates."""
 
 
@@ -255,7 +263,7 @@ class RmsPropOptimizer(_Optimizer):
     kind: Literal["rmsprop"] = "rmsprop"
     eps: Positive = 0.01 / 32**2
     """Added to the variance, inside the root."""
-    decay: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    decay: DecayRate = 0.95
     """The moments' decay rate."""
 
 
@@ -264,7 +272,7 @@ class CopiedTarget(Section):
 
     kind: Literal["copy"] = "copy"
     period: PositiveCount = 8_000
-    """Between copies."""
+    """The time between copies."""
     unit: Unit = "steps"
     """What `period` counts."""
 
@@ -276,7 +284,7 @@ class PolyakTarget(Section):
     rate: Annotated[float, Field(gt=0, le=1)] = 0.01
     """The weight of the online network in each move."""
     period: PositiveCount = 1
-    """Between moves."""
+    """The time between moves."""
     unit: Unit = "updates"
     """What `period` counts."""
 
@@ -316,7 +324,7 @@ class SoftmaxExploration(_Exploration):
 
 
 class GreedyExploration(_Exploration):
-    """None at all: greedy, without noise."""
+    """No exploration: greedy, without noise."""
 
     kind: Literal["greedy"] = "greedy"
 
@@ -326,7 +334,7 @@ class ShiftAugmentation(Section):
 
     kind: Literal["shift"] = "shift"
     pixels: Annotated[int, Field(ge=1, le=256)] = 4
-    """The most, each way."""
+    """The largest shift in each direction."""
 
 
 class IntensityAugmentation(Section):

@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field
 
 from rainbowx.config.fields import Custom, Positive, Section, Size, Slot
 
+Coupling = Literal["own", "shared", "joint"]
+
 
 class InverseDynamicsTask(Section):
     """Names the action from the encodings before and after it. Short name: `id`."""
@@ -19,7 +21,7 @@ class RewardTask(Section):
 
     kind: Literal["categorical_reward"] = "categorical_reward"
     atoms: Size = 3
-    """Bins."""
+    """The number of bins."""
     sigma: Positive | None = 0.1
     """The spread of the target; none is half a bin."""
 
@@ -29,7 +31,7 @@ class IntensityTask(Section):
 
     kind: Literal["categorical_intensity"] = "categorical_intensity"
     atoms: Size = 85
-    """Bins."""
+    """The number of bins."""
     sigma: Positive | None = None
     """The spread of the target; none is half a bin."""
     linear: bool = False
@@ -96,12 +98,12 @@ Task = (
 MemberTasks = Annotated[tuple[Annotated[Task, Slot()], ...], BeforeValidator(_member_tasks)]
 
 
-class Ensemble(Section):
+class EnsembleSettings(Section):
     """Whole networks that act together, by the mean of their values."""
 
     members: Annotated[int, Field(ge=1, le=256)] = 1
     """1 is the ordinary agent."""
-    coupling: Literal["own", "shared", "joint"] = "shared"
+    coupling: Coupling = "shared"
     """Each member fits its own target, or the average of all the targets, on its own batch; or
     the members' average is fitted, on one batch."""
     member_probability: Annotated[float, Field(gt=0, le=1)] = 1.0

@@ -3,6 +3,7 @@
 import re
 from decimal import Decimal
 from functools import reduce
+from math import exp
 from operator import or_
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -19,7 +20,6 @@ from pydantic import (
     model_validator,
 )
 
-from rainbowx import schedules
 from rainbowx.errors import did_you_mean
 
 IMPORT_PATH = r"^[\w.]+:[\w.]+$"
@@ -45,7 +45,7 @@ PositiveCount = Annotated[int, Field(gt=0, le=10**15), BeforeValidator(parse_cou
 Size = Annotated[int, Field(gt=0, le=65_536), BeforeValidator(parse_count)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
+UnitInterval = Annotated[float, Field(ge=0, le=1)]
 Unit = Literal["steps", "updates"]
 
 
@@ -152,10 +152,13 @@ class Schedule(Section):
         """The value `time` after the schedule's start."""
         if self.end is None:
             return self.start
-        arguments = (max(time, 0), self.start, self.end, self.span or max(rest_of_budget, 1))
+        start, end, time = self.start, self.end, max(time, 0)
+        span = self.span or max(rest_of_budget, 1)
         if self.factor is not None:
-            return schedules.geometric(*arguments, self.factor)
-        return (schedules.linear if self.kind == "linear" else schedules.exponential)(*arguments)
+            return max(end, start * self.factor ** (time / span))
+        if self.kind == "exponential":
+            return end + (start - end) * exp(-time / span)
+        return end if time >= span else start + (end - start) * time / span
 
 
 def constant(value: float) -> Any:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from rainbowx.config.dataclass_fields import fields_of
-from rainbowx.config.fields import Count, Positive, PositiveCount, Section, Share, Size, Unit
+from rainbowx.config.fields import Count, Positive, PositiveCount, Section, Size, Unit, UnitInterval
 from rainbowx.envs.settings import AtariSettings, GymSettings
 
 
@@ -69,7 +69,7 @@ class Evaluation(Section):
     """What `period` counts."""
     episodes: Size = 10
     """Episodes in each evaluation."""
-    epsilon: Share = 0.001
+    epsilon: UnitInterval = 0.001
     """The probability of a random action."""
     noise: bool = False
     """Keep the noisy layers' noise on."""
@@ -119,7 +119,7 @@ class Log(Section):
         return ({} if value else None) if isinstance(value, bool) else value
 
 
-class Checkpoint(Section):
+class Checkpoints(Section):
     """When the whole run is saved, besides at its start, at its end and on SIGINT or SIGTERM."""
 
     period_seconds: Positive = 600.0

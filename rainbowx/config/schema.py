@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 from pydantic.fields import FieldInfo
 
 from rainbowx.config import agent, run
-from rainbowx.config.ensemble import Ensemble
+from rainbowx.config.ensemble import EnsembleSettings
 from rainbowx.config.fields import Count, Custom, PositiveCount, Schedule, Section
 
 MAX_THREADS = 1024
@@ -73,13 +73,13 @@ class Config(Section):
     """On CUDA, use only kernels that repeat bit for bit. The CPU always does."""
     env: Env = Field(default_factory=run.AtariEnv)
     """An Atari `game`, or a Gymnasium `id`."""
-    network: agent.Network = Field(default_factory=agent.Network)
+    network: agent.NetworkSettings = Field(default_factory=agent.NetworkSettings)
     returns: agent.Returns = Field(default_factory=agent.CategoricalReturns)
     """How a return is represented."""
     bootstrap: agent.Bootstrap = Field(default_factory=agent.DoubleBootstrap)
     """How the next state is valued."""
-    replay: agent.Replay = Field(default_factory=agent.Replay)
-    learning: agent.Learning = Field(default_factory=agent.Learning)
+    replay: agent.ReplaySettings = Field(default_factory=agent.ReplaySettings)
+    learning: agent.LearningSettings = Field(default_factory=agent.LearningSettings)
     optimizer: agent.Optimizer = Field(default_factory=agent.AdamOptimizer)
     """How gradients are applied."""
     target: agent.Target = Field(default_factory=agent.CopiedTarget)
@@ -92,10 +92,10 @@ class Config(Section):
     """The default is `noise` for a noisy network and `epsilon` for a plain one."""
     augmentation: agent.Augmentations = ()
     """Changes to the images of each batch, in order."""
-    ensemble: Ensemble = Field(default_factory=Ensemble)
+    ensemble: EnsembleSettings = Field(default_factory=EnsembleSettings)
     evaluation: run.Evaluation = Field(default_factory=run.Evaluation)
     log: run.Log = Field(default_factory=run.Log)
-    checkpoint: run.Checkpoint = Field(default_factory=run.Checkpoint)
+    checkpoint: run.Checkpoints = Field(default_factory=run.Checkpoints)
     initial: run.Initial = Field(default_factory=run.Initial)
 
     @model_validator(mode="after")

@@ -3,25 +3,20 @@
 import gc
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from rainbowx.device.restoring import restoring
 from rainbowx.device.tape import Tape
 from rainbowx.errors import InputError
 
 Stream = Literal["compute", "copy"]
-Work = Callable[[], Tensor]
+Launch = Callable[[], Tensor]
 WARM_UP_RUNS = 3
-_PLAIN_LAYERS = ("activation", "container", "conv", "flatten", "linear", "normalization", "pooling")
-_TAPED_MODULES = (
-    "rainbowx.",
-    "torch.nn.utils.parametriz",
-    *(f"torch.nn.modules.{name}" for name in _PLAIN_LAYERS),
-)
 
 
 class Backend:
@@ -29,64 +24,88 @@ class Backend:
 
     device = torch.device("cpu")
     shares_host_memory = True
+    """Whether the device reads the host's memory, so that a batch need not be copied."""
+    recording_name: str | None = None
+    """What `capture` makes, if anything."""
 
     def host_buffer(self, size: int, dtype: torch.dtype) -> Tensor:
-        """Host memory that the device can copy from and to on its own."""
+        """Host memory that the device can copy from and to without the host's help.
+
+        Args:
+            size: The number of elements.
+            dtype: Their type.
+        """
         return torch.zeros(size, dtype=dtype)
 
     def copy(self, destination: Tensor, source: Tensor, stream: Stream) -> None:
-        """Queue a copy."""
+        """Queue a copy.
+
+        Args:
+            destination: The tensor to write.
+            source: The tensor to read.
+            stream: The queue, "compute" or "copy".
+        """
         destination.copy_(source)
 
     def record(self, stream: Stream) -> Any:
-        """An event that passes when all that is now queued on `stream` is done."""
+        """An event that passes when all that is now queued is done.
+
+        Args:
+            stream: The queue.
+        """
 
     def hold(self, stream: Stream, event: Any) -> None:
-        """Make what is queued on `stream` from now on wait for `event`."""
+        """Make all that is queued from now on wait for an event.
+
+        Args:
+            stream: The queue.
+            event: What `record` gave.
+        """
 
     def wait(self, event: Any) -> None:
-        """Make the host wait for `event`."""
+        """Make the host wait for an event.
 
-    def capture(self, work: Work, generator: torch.Generator, state: Sequence[Tensor]) -> Work:
-        """A function that queues `work`. Its result is valid until it is called again.
+        Args:
+            event: What `record` gave.
+        """
 
-        `work` may change only `generator` and `state`, and capturing leaves both as they were.
+    def capture(
+        self, work: Launch, generators: Sequence[torch.Generator], tensors: Sequence[Tensor]
+    ) -> Launch:
+        """A function that queues the work. Its result is valid until it is called again.
+
+        Args:
+            work: What to record.
+            generators: All that the work draws from. Capturing leaves them as they were.
+            tensors: All that the work may change. Capturing leaves them as they were too.
         """
         return work
-
-    def may_capture(self, parts: Iterable[object]) -> bool:
-        """Whether to capture work that runs `parts`: modules, and other callable objects."""
-        return True
 
 
 class TapedBackend(Backend):
     """The CPU, with captured work replayed from a tape."""
 
-    def capture(self, work: Work, generator: torch.Generator, state: Sequence[Tensor]) -> Work:
+    recording_name = "a tape"
+
+    def capture(
+        self, work: Launch, generators: Sequence[torch.Generator], tensors: Sequence[Tensor]
+    ) -> Launch:
         return Tape(work)
-
-    def may_capture(self, parts: Iterable[object]) -> bool:
-        """A GPU refuses work that reads a value on the host; a tape would silently freeze it."""
-        return all(map(_built_in, parts))
-
-
-def _built_in(part: object) -> bool:
-    if not type(part).__module__.startswith(_TAPED_MODULES):
-        return False
-    if not isinstance(part, nn.Module):
-        return True
-    hooks = (part._forward_hooks, part._forward_pre_hooks, part._backward_hooks)
-    return not any(hooks) and all(map(_built_in, part.children()))
 
 
 class CudaBackend(Backend):
-    """One GPU. Work runs on the caller's current stream, and uploads on a second."""
+    """One GPU. Work runs on the caller's current stream, and uploads on a second.
+
+    Args:
+        device: The GPU.
+        graphs: Whether to capture work as CUDA graphs.
+    """
 
     shares_host_memory = False
 
     def __init__(self, device: torch.device, graphs: bool) -> None:
         torch.cuda.set_device(device)
-        self.device, self._graphs = device, graphs
+        self.device, self.recording_name = device, "a CUDA graph" if graphs else None
         self._uploads = torch.cuda.Stream(device)
 
     def host_buffer(self, size: int, dtype: torch.dtype) -> Tensor:
@@ -108,26 +127,24 @@ class CudaBackend(Backend):
     def wait(self, event: torch.cuda.Event) -> None:
         event.synchronize()
 
-    def capture(self, work: Work, generator: torch.Generator, state: Sequence[Tensor]) -> Work:
-        if not self._graphs:
+    def capture(
+        self, work: Launch, generators: Sequence[torch.Generator], tensors: Sequence[Tensor]
+    ) -> Launch:
+        if self.recording_name is None:
             return work
-        saved, seed = [tensor.detach().clone() for tensor in state], generator.get_state()
         compute, side = self._stream("compute"), torch.cuda.Stream(self.device)
         graph = torch.cuda.CUDAGraph()
-        with torch.random.fork_rng([self.device]):
+        with torch.random.fork_rng([self.device]), restoring(generators, tensors):
             # Libraries choose their kernels on first use, and wait for the device to do so.
             side.wait_stream(compute)
             with torch.cuda.stream(side):
                 for _ in range(WARM_UP_RUNS):
                     work()
             compute.wait_stream(side)
-            graph.register_generator_state(generator)
+            for generator in generators:
+                graph.register_generator_state(generator)
             with _collector_paused(), torch.cuda.graph(graph, stream=side):
                 result = work()
-        with torch.no_grad():
-            for tensor, before in zip(state, saved, strict=True):
-                tensor.copy_(before)
-        generator.set_state(seed)
 
         def replay() -> Tensor:
             graph.replay()
@@ -151,7 +168,11 @@ def _collector_paused() -> Iterator[None]:
 
 
 def find_device(name: str | torch.device) -> torch.device:
-    """The device that "auto", "cpu", "cuda" or "cuda:1" stands for here."""
+    """The device that a name stands for on this machine.
+
+    Args:
+        name: "auto", "cpu", "cuda" or "cuda:i".
+    """
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if not re.fullmatch(r"(cpu|cuda)(:(0|[1-9][0-9]?))?", str(name)):
@@ -167,6 +188,12 @@ def find_device(name: str | torch.device) -> torch.device:
 
 
 def open_backend(name: str | torch.device, graphs: bool = True) -> Backend:
+    """The backend of a device.
+
+    Args:
+        name: "auto", "cpu", "cuda" or "cuda:i".
+        graphs: Whether it records work: as CUDA graphs, or on the CPU as tapes.
+    """
     device = find_device(name)
     if device.type == "cuda":
         return CudaBackend(device, graphs)
@@ -175,7 +202,13 @@ def open_backend(name: str | torch.device, graphs: bool = True) -> Backend:
 
 @contextmanager
 def torch_settings(threads: int, device: torch.device, deterministic: bool) -> Iterator[None]:
-    """Torch's process-wide settings for a run, put back afterwards."""
+    """Torch's process-wide settings for a run, put back afterwards.
+
+    Args:
+        threads: The number of torch's threads.
+        device: Where the run is.
+        deterministic: Whether a GPU uses only kernels that repeat bit for bit.
+    """
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)

@@ -7,44 +7,47 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from rainbowx.kernels.calls import Call
+from rainbowx.system.torch_internals import COPY_OPERATIONS, Operation, schema_of
 
-_COPIES = (torch.ops.aten._to_copy.default, torch.ops.aten.clone.default)
 
-
-def in_place(operation: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+def in_place(operation: Operation, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
     """For an operation that changes its arguments."""
-    method = getattr(Tensor, operation._opname, None)
+    method = getattr(Tensor, schema_of(operation).name, None)
     if method is not None and torch.Tag.pointwise in operation.tags and "out" not in kwargs:
         return partial(method, *_with_tensors_for_numbers(operation, args, args[0]), **kwargs)
     return partial(operation, *args, **kwargs)
 
 
 def writing_to(
-    outputs: list[Tensor | None], operation: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
+    outputs: list[Tensor | None], operation: Operation, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Call:
     """For an operation that returned the new tensors `outputs`."""
     if len(outputs) == 1 and (out := outputs[0]) is not None:
-        if operation in _COPIES:
+        if operation in COPY_OPERATIONS:
             return partial(out.copy_, args[0])
-        if operation is torch.ops.aten.relu.default:  # Its own `out` variant copies.
+        if operation is torch.ops.aten.relu.default:  # Its `out` variant makes a copy.
             return partial(torch.clamp_min, args[0], 0, out=out)
-        if torch.Tag.nondeterministic_seeded not in operation.tags:
+        is_random = torch.Tag.nondeterministic_seeded in operation.tags
+        if not is_random and not schema_of(operation).is_mutable:
             # A function of `torch` costs half as much to call as an overload, but few are listed
             # anywhere as taking `out`. Trying one changes nothing.
             with suppress(AttributeError, TypeError), torch.no_grad():
                 given = _with_tensors_for_numbers(operation, args, out)
-                call = partial(getattr(torch, operation._opname), *given, **kwargs, out=out)
+                call = partial(getattr(torch, schema_of(operation).name), *given, **kwargs, out=out)
                 call()
                 return call
-        if twin := _out_variant(operation):
-            (name,) = (own.name for own in twin._schema.arguments if own.is_out)
+        if variant := _out_variant(operation):
+            (name,) = (
+                argument.name for argument in schema_of(variant).arguments if argument.is_out
+            )
             kept = {
-                own.name: kwargs[own.name] for own in twin._schema.arguments if own.name in kwargs
+                argument.name: kwargs[argument.name]
+                for argument in schema_of(variant).arguments
+                if argument.name in kwargs
             }
-            return partial(twin, *args, **kept, **{name: out})
+            return partial(variant, *args, **kept, **{name: out})
 
     def compute_and_copy() -> None:
         values = operation(*args, **kwargs)
@@ -56,7 +59,7 @@ def writing_to(
     return compute_and_copy
 
 
-def _with_tensors_for_numbers(operation: OpOverload, args: Sequence[Any], out: Tensor) -> list[Any]:
+def _with_tensors_for_numbers(operation: Operation, args: Sequence[Any], out: Tensor) -> list[Any]:
     """Otherwise each call would wrap and convert its numbers anew."""
     if out.dtype != torch.float32:
         return list(args)
@@ -64,23 +67,25 @@ def _with_tensors_for_numbers(operation: OpOverload, args: Sequence[Any], out: T
         torch.tensor(value, dtype=out.dtype)
         if isinstance(value, int | float) and str(argument.type) == "Tensor"
         else value
-        for argument, value in zip(operation._schema.arguments, args, strict=False)
+        for argument, value in zip(schema_of(operation).arguments, args, strict=False)
     ]
 
 
 @cache
-def _out_variant(operation: OpOverload) -> OpOverload | None:
+def _out_variant(operation: Operation) -> Operation | None:
     """The overload that takes the same arguments, and writes its result into a given tensor."""
     packet = operation.overloadpacket
-    for twin in (getattr(packet, name) for name in packet.overloads()):
-        outputs = [str(own.type) for own in twin._schema.arguments if own.is_out]
-        if outputs == ["Tensor"] and _inputs(twin) == _inputs(operation):
-            return twin
+    for variant in (getattr(packet, name) for name in packet.overloads()):
+        outputs = [
+            str(argument.type) for argument in schema_of(variant).arguments if argument.is_out
+        ]
+        if outputs == ["Tensor"] and _inputs(variant) == _inputs(operation):
+            return variant
     return None
 
 
-def _inputs(operation: OpOverload) -> list[tuple[str, str]]:
+def _inputs(operation: Operation) -> list[tuple[str, str]]:
     # A given output settles these.
     settled = ("dtype", "layout", "device", "pin_memory")
-    arguments = operation._schema.arguments
+    arguments = schema_of(operation).arguments
     return [(a.name, str(a.type)) for a in arguments if not a.is_out and a.name not in settled]

@@ -6,43 +6,43 @@ Python. So the operations are traced as they run, with the random draws made ahe
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 
-from rainbowx import kernels
+from rainbowx.device.restoring import restoring
 from rainbowx.errors import InputError
+from rainbowx.learning.objective import Losses, Update
 
-Result = TypeVar("Result")
 _DRAWS = (torch.rand, torch.randn, torch.randint)
 
 
-class Compiled(Generic[Result]):
-    """`function`, which keeps to the rules of a captured graph and changes only `buffers`."""
+class CompiledUpdate:
+    """An update whose loss and gradients are compiled. The optimiser's step is fused already."""
 
-    def __init__(
-        self, function: Callable[[], Result], generator: torch.Generator, buffers: Sequence[Tensor]
-    ) -> None:
-        saved, seed = [buffer.clone() for buffer in buffers], generator.get_state()
-        with kernels.use(False):
+    def __init__(self, update: Update) -> None:
+        def differentiate() -> tuple[Losses, Sequence[Tensor]]:
+            losses = update.losses()
+            return losses, update.optimizer.gradients(losses.loss)
+
+        generator, buffers = update.generator, list(update.objective.buffers())
+        with torch.enable_grad(), restoring([generator], buffers):
             with _Draws(generator) as first:
-                function()
+                differentiate()
             with _Draws(generator, (values for values, _ in first.made)):
-                graph = make_fx(lambda: function())()
-        for buffer, before in zip(buffers, saved, strict=True):
-            buffer.copy_(before)
-        generator.set_state(seed)
-        self._draws = first.made
-        self._run = torch.compile(graph, fullgraph=True, dynamic=False)
+                graph = make_fx(differentiate)()
+        self._update, self._draws = update, first.made
+        self._differentiate = torch.compile(graph, fullgraph=True, dynamic=False)
 
     @torch.no_grad()
-    def __call__(self) -> Result:
+    def __call__(self) -> Tensor:
         for _, draw_again in self._draws:
             draw_again()
-        return self._run()
+        update, (losses, gradients) = self._update, self._differentiate()
+        return update.result(losses, update.optimizer.step(gradients, update.learning_rate))
 
 
 class _Draws(TorchFunctionMode):

@@ -1,20 +1,14 @@
 """Moving batches to the device and results back, without the host waiting for either."""
 
 from collections import deque
-from collections.abc import Mapping
-from math import prod
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike
 from torch import Tensor
 
 from rainbowx.device.backends import Backend
-
-Layout = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
-"""The shape and dtype of each field."""
-ALIGNMENT_BYTES = 256
+from rainbowx.system.packing import Layout, field_offsets, packed_bytes, unpack
 
 
 class Inbox:
@@ -22,14 +16,15 @@ class Inbox:
 
     Fill ``slots[reserve()]``, then `send`. Work queued after that finds the values in `tensors`,
     whose addresses never change. The upload overlaps with the work queued before it.
+
+    Args:
+        backend: The device's backend.
+        layout: The shape and dtype of each field, by name.
+        slots: How many uploads may be under way at once.
     """
 
     def __init__(self, backend: Backend, layout: Layout, slots: int = 2) -> None:
-        self._backend, self._layout, self._turn = backend, layout, 0
-        self._offsets, size = {}, 0
-        for name, (shape, dtype) in layout.items():
-            self._offsets[name] = size
-            size += -(-prod(shape) * np.dtype(dtype).itemsize // ALIGNMENT_BYTES) * ALIGNMENT_BYTES
+        self._backend, self._turn, size = backend, 0, packed_bytes(layout)
         self._static = torch.zeros(size, dtype=torch.uint8, device=backend.device)
         if backend.shares_host_memory:
             self._host, self._landing = [self._static], []
@@ -38,11 +33,12 @@ class Inbox:
             self._landing = [torch.empty_like(self._static) for _ in range(slots)]
         self._uploaded = [backend.record("copy") for _ in self._host]
         self._consumed = [backend.record("compute") for _ in self._host]
-        self.tensors = self._fields(self._static)
-        self.slots = [
-            {name: field.numpy() for name, field in self._fields(block).items()}
-            for block in self._host
-        ]
+        self.slots = [unpack(layout, block.numpy()) for block in self._host]
+        self.tensors: dict[str, Tensor] = {}
+        for name, offset in field_offsets(layout).items():
+            like = torch.from_numpy(self.slots[0][name])
+            field = self._static[offset : offset + like.nbytes]
+            self.tensors[name] = field.view(like.dtype).view(like.shape)
 
     def reserve(self) -> int:
         """The index of the slot to fill, once its last upload has left it."""
@@ -50,6 +46,7 @@ class Inbox:
         return self._turn
 
     def send(self) -> None:
+        """Queue the upload of the reserved slot."""
         if not self._landing:
             return
         backend, turn = self._backend, self._turn
@@ -61,16 +58,13 @@ class Inbox:
         self._consumed[turn] = backend.record("compute")
         self._turn = (turn + 1) % len(self._host)
 
-    def _fields(self, block: Tensor) -> dict[str, Tensor]:
-        fields = {}
-        for name, (shape, dtype) in self._layout.items():
-            kind = torch.from_numpy(np.empty(0, dtype)).dtype
-            fields[name] = block[self._offsets[name] :].view(kind)[: prod(shape)].view(shape)
-        return fields
-
 
 class Outbox:
-    """Results on their way back to the host, in order. All have the size of the first."""
+    """Results on their way back to the host, in order.
+
+    Args:
+        backend: The device's backend.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -81,9 +75,14 @@ class Outbox:
         return len(self._posted)
 
     def post(self, result: Tensor) -> None:
-        """Queue a copy of the vector `result`."""
-        backend = self._backend
-        host = self._spare.pop() if self._spare else backend.host_buffer(len(result), result.dtype)
+        """Queue a copy to the host.
+
+        Args:
+            result: A vector on the device.
+        """
+        backend, host = self._backend, self._spare.pop() if self._spare else None
+        if host is None or host.shape != result.shape or host.dtype != result.dtype:
+            host = backend.host_buffer(len(result), result.dtype)
         backend.copy(host, result, "compute")
         self._posted.append((host, backend.record("compute")))
 

@@ -1,4 +1,4 @@
-"""The CPU's counterpart of a captured graph.
+"""The CPU's counterpart of a CUDA graph.
 
 The first run is recorded. Later runs repeat only the calls that compute, into the tensors of the
 first, so that autograd, views, allocation and the Python around them all drop out.
@@ -9,12 +9,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rainbowx.device.bound_calls import in_place, writing_to
 from rainbowx.kernels.calls import Call, reported_to
+from rainbowx.system.torch_internals import (
+    DispatchMode,
+    Operation,
+    schema_of,
+    tree_leaves,
+    tree_map_only,
+)
 
 MOST_BYTES = 1 << 30
 """A tape keeps every intermediate result. Work that makes more is too large to gain from one."""
@@ -22,65 +26,86 @@ _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_
 
 
 class Tape:
-    """`work`, which must keep to the rules of a captured graph."""
+    """Calls `work` once, and then repeats its operations.
+
+    Attributes:
+        obstacle: Why the recording failed, in which case `work` is called every time; or None.
+    """
 
     def __init__(self, work: Callable[[], Tensor]) -> None:
         self._work = work
+        self._calls: list[Call] = []
         self._result: Tensor | None = None
-        self._recorder: _Recorder | None = None
+        self.obstacle: str | None = None
 
     def __call__(self) -> Tensor:
-        if self._recorder is None:
+        if self.obstacle:
+            return self._work()
+        if self._result is None:
             with _Recorder() as recorder, reported_to(recorder.add):
                 self._result = self._work()
-            self._recorder = recorder
-        elif self._recorder.calls is None:
-            return self._work()
-        else:
-            with torch.inference_mode():
-                for call in self._recorder.calls:
-                    call()
-        assert self._result is not None
+            self._calls, self.obstacle = recorder.calls, recorder.obstacle
+            return self._result
+        with torch.inference_mode():
+            for call in self._calls:
+                call()
         return self._result
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.calls: list[Call] | None = []
+        self.calls: list[Call] = []
+        self.obstacle: str | None = None
         self._bytes = 0
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Nothing here is compiled, and importing the compiler would take seconds."""
-        return False
-
     def add(self, call: Call) -> None:
-        if self.calls is not None:
+        if not self.obstacle:
             self.calls.append(call)
 
     def __torch_dispatch__(
-        self, operation: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+        self, operation: Operation, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if self.calls is None or operation.is_view or torch.Tag.inplace_view in operation.tags:
-            return operation(*args, **kwargs or {})
+        kwargs = kwargs or {}
+        if not self.obstacle and (obstacle := _depends_on_python(operation, args)):
+            self._give_up(obstacle)
+        if self.obstacle or operation.is_view or torch.Tag.inplace_view in operation.tags:
+            return operation(*args, **kwargs)
         # Detached, they keep their shapes even if the originals are reshaped in place later.
-        bound, named = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}))
-        result = operation(*args, **kwargs or {})
-        if not all(own is None or isinstance(own, Tensor) for own in tree_leaves(result)):
-            self.calls = None  # Python has read a value, and may do anything with it.
+        inputs = tree_map_only(Tensor, Tensor.detach, (args, kwargs))
+        result = operation(*args, **kwargs)
+        if not all(leaf is None or isinstance(leaf, Tensor) for leaf in tree_leaves(result)):
+            self._give_up("it reads a tensor's value in Python")
             return result
-        outputs = [None if own is None else own.detach() for own in tree_leaves(result)]
-        given = {_memory(leaf) for leaf in tree_leaves((bound, named)) if isinstance(leaf, Tensor)}
-        fresh = [own for own in outputs if own is not None and _memory(own) not in given]
-        if operation._schema.is_mutable and not fresh:
-            self.add(in_place(operation, bound, named))
-        elif fresh and operation._opname not in _ALLOCATIONS:
-            self.add(writing_to(outputs, operation, bound, named))
-        self._bytes += sum(own.nbytes for own in fresh)
+        outputs = [None if leaf is None else leaf.detach() for leaf in tree_leaves(result)]
+        given = {_memory(leaf) for leaf in tree_leaves(inputs) if isinstance(leaf, Tensor)}
+        fresh = [
+            output for output in outputs if output is not None and _memory(output) not in given
+        ]
+        schema = schema_of(operation)
+        if schema.is_mutable and not fresh:
+            self.add(in_place(operation, *inputs))
+        elif fresh and schema.name not in _ALLOCATIONS:
+            self.add(writing_to(outputs, operation, *inputs))
+        self._bytes += sum(output.nbytes for output in fresh)
         if self._bytes > MOST_BYTES:
-            self.calls = None
+            self._give_up(f"a tape would keep over {MOST_BYTES / 2**30:g} GiB of its results")
         return result
+
+    def _give_up(self, obstacle: str) -> None:
+        self.obstacle = obstacle
+        self.calls.clear()
+
+
+def _depends_on_python(operation: Operation, args: Any) -> str | None:
+    """What is wrong with an operation that a CUDA graph could not hold either."""
+    if operation is torch.ops.aten.lift_fresh.default:
+        return "it makes a tensor from Python's data"
+    shaped_by_values = torch.Tag.dynamic_output_shape in operation.tags
+    if operation is torch.ops.aten.index.Tensor:  # Indexing is that only if it is by a mask.
+        indices = (index for index in args[1] if index is not None)
+        shaped_by_values = any(index.dtype in (torch.bool, torch.uint8) for index in indices)
+    return "a tensor's shape depends on values" if shaped_by_values else None
 
 
 def _memory(tensor: Tensor) -> int:

@@ -19,7 +19,6 @@ from rainbowx.system.scalars import whole_number
 __all__ = ["EnvPool", "Episode", "ObservationSpec", "Step", "probe"]
 
 STATE_VERSION = 1
-Game = Episode
 
 
 class Step(NamedTuple):

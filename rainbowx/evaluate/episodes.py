@@ -119,11 +119,8 @@ def play_for(steps: int, play: Callable[[int, int], Scores], seed: int) -> Score
 def _value_function(policy: Policy, protocol: Protocol, member: int | None, seed: int) -> Values:
     noise = torch.Generator(policy.device).manual_seed(seed) if protocol.noise else None
     values = partial(policy.values, member=member, noise=noise)
-    # A user's module might give other values for the same observation.
-    packages = {type(module).__module__.partition(".")[0] for module in policy.modules()}
-    repeats = noise is None and packages <= {"rainbowx", "torch"}
     worthwhile = isinstance(protocol.env, AtariSettings) and policy.device.type == "cpu"
-    return _cached(values) if repeats and worthwhile else values
+    return _cached(values) if worthwhile and noise is None and policy.is_repeatable() else values
 
 
 def _cached(values: Values) -> Values:

@@ -1,42 +1,73 @@
-"""Adam with its gradient clipping, in one pass over the weights."""
+"""Adam with its gradient clipping, in one pass over the weights.
 
-from collections.abc import Sequence
+A large dense layer's gradient is never stored. Its backward pass hands over the gradient's factors,
+which the kernel multiplies as it goes.
+"""
+
+from collections import Counter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rainbowx import _kernels
-from rainbowx.kernels.calls import empty, launch
+from rainbowx.kernels.calls import Workspace, empty, launch, readable
 from rainbowx.kernels.linear import Factors
-
-State = tuple[Tensor, Tensor, Tensor]
-"""A parameter and its two moments. They and its gradient have the same strides, and no gaps."""
-
-
-def adam_step(
-    plain: Sequence[tuple[Tensor, State]],
-    factored: Sequence[tuple[Factors, Sequence[State]]],
-    rate: Tensor,
-    count: Tensor,
-    betas: tuple[float, float],
-    eps: float,
-    clip: float | None,
-    each_tensor: bool,
-) -> Tensor:
-    """Take step number `count`, and return the gradients' global norm before clipping.
-
-    Each of `factored` has the state of a layer's means and, if it is noisy, of its σs.
-    """
-    tensors = [_flat(gradient, *state) for gradient, state in plain]
-    layers = [(*own.arrays, _flat(*(t for s in states for t in s))) for own, states in factored]
-    norm, threads = empty(()), torch.get_num_threads()
-    settings = (rate.float().numpy(), count.numpy(), *betas, eps, clip, each_tensor)
-    launch(_kernels.adam, threads, tensors, layers, *settings, norm.numpy())
-    changed = [state for _, state in plain] + [state for _, own in factored for state in own]
-    torch.autograd.graph.increment_version([state[0] for state in changed])
-    return norm
+from rainbowx.learning.optimizers import Adam, laid_out_like
+from rainbowx.system import torch_internals
 
 
-def _flat(*tensors: Tensor) -> list[Any]:
-    return [tensor.detach().numpy().ravel("K") for tensor in tensors]
+def fits(optimizer: Adam) -> bool:
+    """Whether it is our Adam as it stands, over parameters that the kernel can read."""
+    unchanged = type(optimizer) is Adam and vars(optimizer).keys().isdisjoint(("gradients", "step"))
+    return unchanged and readable(*optimizer.parameters)
+
+
+def minimize(
+    workspace: Workspace, optimizer: Adam, loss: Tensor, learning_rate: Tensor
+) -> Tensor | None:
+    """For `Adam.minimize`."""
+    parameters = optimizer.parameters
+    if not fits(optimizer) or any(map(torch_internals.has_gradient_hooks, parameters)):
+        return None
+    gradients, factors = _gradients(workspace, parameters, loss)
+
+    def state(parameter: Tensor) -> list[Any]:
+        return [_flat(tensor) for tensor in (parameter, *optimizer.state[parameter])]
+
+    factored = [(*f.arrays, [a for weight in f.weights for a in state(weight)]) for f in factors]
+    plain = [[_flat(laid_out_like(gradient, p)), *state(p)] for p, gradient in gradients.items()]
+    optimizer.count_step()
+    grad_norm, threads = empty(()), torch.get_num_threads()
+    clip = (optimizer.clip, optimizer.clip_scope != "global")
+    settings = (learning_rate.float().numpy(), *optimizer.betas, optimizer.eps, *clip)
+    launch(_kernels.adam, threads, plain, factored, *settings, grad_norm.numpy())
+    torch.autograd.graph.increment_version(parameters)
+    return grad_norm
+
+
+def _gradients(
+    workspace: Workspace, parameters: list[Tensor], loss: Tensor
+) -> tuple[dict[Tensor, Tensor], list[Factors]]:
+    """Every parameter's gradient, either as a tensor or among the factors."""
+    workspace.factored, workspace.factors = set(parameters), []
+    try:
+        found = torch.autograd.grad(loss, parameters, allow_unused=True)
+    finally:
+        workspace.factored = set()
+    gradients = {p: g for p, g in zip(parameters, found, strict=True) if g is not None}
+    uses = Counter([*gradients, *(w for factors in workspace.factors for w in factors.weights)])
+    whole = []
+    for factors in workspace.factors:
+        if all(uses[weight] == 1 for weight in factors.weights):
+            whole.append(factors)
+            continue
+        # These factors are only one term of a weight that was used more than once.
+        for weight, term in zip(factors.weights, factors.multiplied(), strict=True):
+            gradients[weight] = gradients[weight] + term if weight in gradients else term
+    gradients |= {p: torch.zeros_like(p) for p in parameters if not uses[p]}
+    return {p: gradients[p] for p in parameters if p in gradients}, whole
+
+
+def _flat(tensor: Tensor) -> Any:
+    return tensor.detach().numpy().ravel("K")

@@ -1,102 +1,172 @@
 """Stacks of convolutions over images, computed once for each distinct receptive field."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import gcd
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch import Tensor, nn
+from torch.nn import functional
 
 from rainbowx import _kernels
-from rainbowx.kernels import accept
-from rainbowx.kernels.calls import array, empty, launch
-
-_MIN_CELL_PIXELS = 16
-
-
-class Stage(NamedTuple):
-    """A convolution, or a max-pool."""
-
-    kernel: int
-    stride: int
-    padding: int = 0
-    pools: bool = False
-    rectifies: bool = False
-    """Its input goes through ReLU first."""
-    skips: bool = False
-    """The input of the stage before is added to its output."""
+from rainbowx.kernels.calls import (
+    Workspace,
+    array,
+    differentiable_gradients,
+    empty,
+    launch,
+    readable,
+)
+from rainbowx.kernels.stacks import Stack, Stage, is_plain, is_plain_sequential, read_stack
+from rainbowx.nets.encoders import Encoder
+from rainbowx.nets.inputs import InputLayer
+from rainbowx.nets.network import Network
+from rainbowx.system.torch_internals import version_of
 
 
-Stages = tuple[Stage, ...]
+class Images(NamedTuple):
+    """The input ``(pixels - center) * scale``, which the kernel converts only where it needs to."""
+
+    pixels: Tensor
+    center: Tensor | None = None
+    scale: float = 1.0
 
 
-@dataclass(frozen=True)
-class Patches:
+class Patches(NamedTuple):
     """The distinct receptive fields of a batch."""
 
+    images: Images
+    stages: tuple[Stage, ...]
     search: _kernels.Patches
-    places: tuple[int, int, int]
-    """The batch, height and width of the last layer's output."""
 
 
-def readable(raw: Tensor) -> bool:
-    return (accept(raw, torch.uint8) or accept(raw)) and not raw.requires_grad
+def encode(workspace: Workspace, network: Network, obs: Tensor, member: int | None = None) -> Any:
+    """For `Network.encode`: the input layer and the convolutions after it, on stored bytes."""
+    layer = network.input
+    if not is_plain(layer, InputLayer) or layer.gain is not None or len(layer.shape) != 3:
+        return None
+    if obs.shape[1:] != layer.stack_shape or not readable(layer.dtype_marker):
+        return None
+    encoders: Any = network.encoders if member is None else [network.encoders[member]]
+    if not all(is_plain(e, Encoder) and is_plain_sequential(e.layers) for e in encoders):
+        return None
+    images = Images(obs.reshape(-1, *layer.shape), layer.center, layer.scale)
+    stacks = [read_stack(encoder.layers) for encoder in encoders]
+    searches = [stack and _find_patches(workspace, images, stack) for stack in stacks]
+    return list(map(_run, stacks, searches)) if all(searches) else None
 
 
-def repays(channels: int, stages: Stages) -> bool:
-    """Whether the first windows are made of cells worth looking up, or are little of the work."""
-    cell_pixels = channels * gcd(stages[0].kernel, stages[0].stride) ** 2 if stages else 0
-    return cell_pixels >= _MIN_CELL_PIXELS or any(stage.skips for stage in stages)
+def sequential_forward(workspace: Workspace, sequential: nn.Sequential, input: Any) -> Any:
+    """For `nn.Sequential.forward`, wherever in a user's encoder it is."""
+    if not readable(input) or input.dim() != 4 or not (stack := read_stack(sequential)):
+        return None
+    # The kernel's output is channels-last, as PyTorch's is for such an input.
+    if not input.is_contiguous(memory_format=torch.channels_last):
+        return None
+    patches = _find_patches(workspace, Images(input), stack)
+    return patches and _run(stack, patches)
 
 
-def find_patches(raw: Tensor, center: Tensor | None, scale: float, stages: Stages) -> Patches:
-    """Those of ``(raw - center) * scale``, for [B, C, H, W]."""
-    mean = None if center is None else array(center.float().expand(raw.shape[1:]))
-    search = _kernels.Patches(array(raw), mean, scale, stages)
-    launch(search.find, torch.get_num_threads())
-    batch, _, height, width = raw.shape
-    for kernel, stride, padding, *_ in stages:
-        height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
-    return Patches(search, (batch, height, width))
+def _find_patches(workspace: Workspace, images: Images, stack: Stack) -> Patches | None:
+    """None if the kernel cannot take these images, or the stack's weights."""
+    pixels, center, scale = images
+    constants = [pixels] if center is None else [pixels, center]
+    if any(tensor.requires_grad for tensor in constants) or not isinstance(scale, int | float):
+        return None
+    if not (readable(*constants[1:]) and (readable(pixels) or readable(pixels, dtype=torch.uint8))):
+        return None
+    if not _weights_fit(stack, channels=pixels.shape[1]):
+        return None
+    contents = [(t.data_ptr(), t.shape, t.stride(), t.dtype, version_of(t)) for t in constants]
+    key = (stack.stages, scale, *contents)
+    if key not in workspace.patches:
+        mean = None if center is None else array(center.expand(pixels.shape[1:]))
+        try:
+            search = _kernels.Patches(array(pixels), mean, scale, stack.stages)
+        except ValueError:  # A window is larger than the images, or than the kernel allows.
+            return None
+        launch(search.find, torch.get_num_threads())
+        workspace.patches[key] = Patches(images, stack.stages, search)
+    return workspace.patches[key]
 
 
-def convolve(patches: Patches, parameters: Sequence[Tensor]) -> Tensor:
-    """[B, C, H, W], channels-last in memory, after a last ReLU.
+def _weights_fit(stack: Stack, channels: int) -> bool:
+    sizes = (stage.size for stage in stack.stages if not stage.pools)
+    for convolution, size in zip(stack.convolutions, sizes, strict=True):
+        # A parametrized weight is not read here, since computing it may advance its state.
+        stored = dict(convolution.named_parameters())
+        shape = (convolution.out_channels, channels, size, size)
+        if not readable(*stored.values()) or convolution.in_channels != channels:
+            return False
+        if "weight" in stored and stored["weight"].shape != shape:
+            return False
+        channels = convolution.out_channels
+    return True
 
-    `parameters` has each convolution's weight and bias in turn.
-    """
+
+def _run(stack: Any, patches: Any) -> Tensor:
+    parameters = []
+    for convolution in stack.convolutions:
+        weight, bias = convolution.weight, convolution.bias
+        parameters += [weight, weight.new_zeros(len(weight)) if bias is None else bias]
     if torch.is_grad_enabled():
-        return _Convolve.apply(patches, *parameters)
-    return _forward(_kernels.Convolution(), patches, parameters, keep=False)
+        x = _Convolve.apply(patches, *parameters)
+    else:
+        x = _forward(_kernels.Convolution(), patches, parameters, keep=False)
+    for layer in stack.rest:
+        x = layer(x)
+    return x
 
 
 class _Convolve(torch.autograd.Function):
+    """Takes each convolution's weight and bias in turn, and gives the output of the last ReLU."""
+
     @staticmethod
     def forward(ctx: Any, patches: Patches, *parameters: Tensor) -> Tensor:
         ctx.save_for_backward(*parameters)
-        ctx.convolution = _kernels.Convolution()
+        ctx.ends_in_relu, ctx.patches, ctx.convolution = True, patches, _kernels.Convolution()
         return _forward(ctx.convolution, patches, parameters, keep=True)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, above: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            plain = partial(_plain_forward, ctx.patches)
+            return None, *differentiable_gradients(plain, ctx.saved_tensors, grad_output)
         gradients = [empty(_channels_last(parameter).shape) for parameter in ctx.saved_tensors]
-        arrays = [gradient.numpy() for gradient in gradients]
-        launch(
-            ctx.convolution.backward, torch.get_num_threads(), array(_channels_last(above)), arrays
-        )
+        arrays = array(_channels_last(grad_output)), [gradient.numpy() for gradient in gradients]
+        launch(ctx.convolution.backward, torch.get_num_threads(), *arrays)
         return None, *map(_channels_first, gradients)
 
 
 def _forward(
     convolution: _kernels.Convolution, patches: Patches, parameters: Sequence[Tensor], keep: bool
 ) -> Tensor:
+    batch, _, *sides = patches.images.pixels.shape
+    for size, stride, padding, *_ in patches.stages:
+        sides = [(side + 2 * padding - size) // stride + 1 for side in sides]
     arrays = [array(_channels_last(parameter)) for parameter in parameters]
-    output, threads = empty((*patches.places, len(parameters[-1]))), torch.get_num_threads()
-    launch(convolution.forward, threads, patches.search, arrays, output.numpy(), keep)
-    return _channels_first(output)
+    output = empty((batch, *sides, len(parameters[-1])))
+    launch(
+        convolution.forward, torch.get_num_threads(), patches.search, arrays, output.numpy(), keep
+    )
+    # Autograd would forbid changing a view in place, as a user's next layer may do.
+    return _channels_first(output).data
+
+
+def _plain_forward(patches: Patches, *parameters: Tensor) -> Tensor:
+    pixels, center, scale = patches.images
+    x, remaining, inputs = pixels.float(), iter(parameters), []
+    x = (x if center is None else x - center) * scale
+    for stage in patches.stages:
+        inputs.append(x)
+        if stage.pools:
+            x = functional.max_pool2d(x, stage.size, stage.stride, stage.padding)
+            continue
+        weight, bias = next(remaining), next(remaining)
+        x = x.relu() if stage.rectifies else x
+        x = functional.conv2d(x, weight, bias, stage.stride, stage.padding)
+        x = x + inputs[-2] if stage.skips else x
+    return x.relu()
 
 
 def _channels_last(tensor: Tensor) -> Tensor:

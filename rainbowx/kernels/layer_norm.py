@@ -4,26 +4,41 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from rainbowx import _kernels
-from rainbowx.kernels.calls import array, empty, launch
+from rainbowx.kernels.calls import (
+    Workspace,
+    array,
+    differentiable_gradients,
+    empty,
+    launch,
+    readable,
+)
+from rainbowx.nets.heads import LayerNormReLU, layer_norm_relu
 
 
-class RectifiedLayerNorm(torch.autograd.Function):
-    """Of x [M, R, size], with a gain and a bias [M, 1, size]."""
+def forward(workspace: Workspace, layer: LayerNormReLU, x: Tensor) -> Tensor:
+    """For `LayerNormReLU.forward`."""
+    weight, bias = layer.weight, layer.bias
+    fits = x.dim() == 3 and weight.shape == bias.shape == (x.shape[0], 1, x.shape[2])
+    function = _LayerNormReLU.apply if fits and readable(x, weight, bias) else layer_norm_relu
+    return function(x, weight, bias)
 
+
+class _LayerNormReLU(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         y = empty(x.shape)
-        launch(_kernels.layer_norm, *map(array, (x, gain, bias, y)))
-        ctx.save_for_backward(x, gain, y)
+        launch(_kernels.layer_norm, *map(array, (x, weight, bias, y)))
+        ctx.save_for_backward(x, weight, bias, y)
+        ctx.ends_in_relu = True
         return y
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, above: Tensor) -> tuple[Tensor, ...]:
-        x, gain, y = ctx.saved_tensors
-        gradients = empty(x.shape), empty(gain.shape), empty(gain.shape)
-        launch(_kernels.layer_norm_gradients, *map(array, (x, gain, y, above, *gradients)))
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, bias, y = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return tuple(differentiable_gradients(layer_norm_relu, (x, weight, bias), grad_output))
+        gradients = empty(x.shape), empty(weight.shape), empty(bias.shape)
+        launch(_kernels.layer_norm_gradients, *map(array, (x, weight, y, grad_output, *gradients)))
         return gradients

@@ -1,17 +1,29 @@
 """Dense layers that skip zeros, and never store a noisy weight matrix."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from rainbowx import _kernels
-from rainbowx.kernels.calls import array, empty, launch
+from rainbowx.kernels.calls import (
+    Workspace,
+    array,
+    differentiable_gradients,
+    empty,
+    launch,
+    readable,
+)
+from rainbowx.nets.linear import Linear, linear, noisy_linear
+
+# The autograd nodes that give a zero only where an input of theirs has one.
+_KEEP_ZEROS = {
+    f"{name}Backward0"
+    for name in "AdaptiveMaxPool2D Mul Permute Stack Unsqueeze UnsafeView View".split()  # noqa: SIM905
+}
 
 
 @dataclass(frozen=True)
@@ -38,71 +50,90 @@ class Factors:
         return in_place and 4 * rows * (inputs + outputs) <= inputs * outputs
 
 
-_step = ContextVar[tuple[set[Tensor], list[Factors]] | None]("step", default=None)
-
-
-@contextmanager
-def for_a_step(factorable: Collection[Tensor]) -> Iterator[list[Factors]]:
-    """For a backward pass of which only the parameters' gradients are read.
-
-    Those of large `factorable` weights do not reach autograd, but are listed as factors.
-    """
-    found: list[Factors] = []
-    token = _step.set((set(factorable), found))
-    try:
-        yield found
-    finally:
-        _step.reset(token)
-
-
-def linear(
-    x: Tensor, parameters: Sequence[Tensor], noise: Tensor | None, rectified: bool
-) -> Tensor:
-    """[M, R, in] -> [M, R, out], for weight, bias and, under noise [M, D, in + out], their σs.
-
-    There is a gradient only for D = 1. If x is `rectified`, none gets through any of its zeros.
-    """
+def forward(workspace: Workspace, layer: Linear, x: Tensor, noise: Tensor | None = None) -> Tensor:
+    """For `Linear.forward`."""
+    parameters = [layer.weight, layer.bias]
+    if noise is not None:
+        parameters += [layer.weight_sigma, layer.bias_sigma]
+    if not _fits(x, parameters, noise):
+        return _plain_forward(noise, x, *parameters)
     if torch.is_grad_enabled():
-        return _Linear.apply(rectified, noise, x, *parameters)
-    return _forward(_inputs(x, noise), parameters)
+        return _Linear.apply(workspace, noise, x, *parameters)
+    return _forward(_arrays(x, noise), parameters)
+
+
+def _fits(x: Tensor, parameters: Sequence[Tensor], noise: Tensor | None) -> bool:
+    if not readable(x, *parameters) or x.dim() != 3:
+        return False
+    members, rows, inputs = x.shape
+    outputs = parameters[1].shape[-1]
+    shapes = [(members, outputs, inputs), (members, 1, outputs)] * (len(parameters) // 2)
+    if [parameter.shape for parameter in parameters] != shapes:
+        return False
+    if noise is None:
+        return True
+    if (
+        not readable(noise)
+        or noise.requires_grad
+        or noise.shape[::2] != (members, inputs + outputs)
+    ):
+        return False
+    # The kernel has no gradient for several draws, which only acting and targets use.
+    draws = noise.shape[1]
+    return draws == 1 or (rows % draws == 0 and not torch.is_grad_enabled())
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rectified: bool, noise: Tensor | None, x: Tensor, *own: Tensor) -> Tensor:
-        ctx.save_for_backward(noise, x, *own)
-        ctx.rectified, ctx.inputs = rectified, _inputs(x, noise)
-        return _forward(ctx.inputs, own)
+    def forward(
+        ctx: Any, workspace: Workspace, noise: Tensor | None, x: Tensor, *parameters: Tensor
+    ) -> Tensor:
+        ctx.save_for_backward(noise, x, *parameters)
+        ctx.workspace, ctx.arrays = workspace, _arrays(x, noise)
+        ctx.skips_zeros = workspace.built_in and x.grad_fn is not None and _blocks_zeros(x.grad_fn)
+        return _forward(ctx.arrays, parameters)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, above: Tensor) -> tuple[Tensor | None, ...]:
-        (_, x, *parameters), step = ctx.saved_tensors, _step.get()
-        factors = Factors(parameters[::2], (*ctx.inputs, array(above)))
-        below = None
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        noise, x, *parameters = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            plain = partial(_plain_forward, noise)
+            return None, None, *differentiable_gradients(plain, [x, *parameters], grad_output)
+        factors, grad_input = Factors(parameters[::2], (*ctx.arrays, array(grad_output))), None
         if ctx.needs_input_grad[2]:
-            below, threads = empty(x.shape), torch.get_num_threads()
-            own = (_matrices(factors.weights), ctx.rectified and step is not None, below.numpy())
-            launch(_kernels.linear_input_gradient, threads, *factors.arrays, *own)
+            grad_input, threads = empty(x.shape), torch.get_num_threads()
+            arguments = (_matrices(factors.weights), ctx.skips_zeros, grad_input.numpy())
+            launch(_kernels.linear_input_gradient, threads, *factors.arrays, *arguments)
         biases = [empty(bias.shape) for bias in parameters[1::2]]
         launch(_kernels.linear_bias_gradient, *factors.arrays, [bias.numpy() for bias in biases])
         gradients: list[Tensor | None] = [None] * len(parameters)
         gradients[1::2] = biases
-        if step is not None and factors.compact and step[0].issuperset(factors.weights):
-            step[1].append(factors)
+        if factors.compact and ctx.workspace.factored.issuperset(factors.weights):
+            ctx.workspace.factors.append(factors)
         else:
             gradients[::2] = factors.multiplied()
-        return None, None, below, *gradients
+        return None, None, grad_input, *gradients
 
 
-def _forward(inputs: tuple[Any, Any], parameters: Sequence[Tensor]) -> Tensor:
-    y = empty((*inputs[0].shape[:2], parameters[0].shape[1]))
+def _blocks_zeros(node: Any) -> bool:
+    """Whether every zero that an autograd node gave came from a ReLU, which passes no gradient."""
+    if node.name() in _KEEP_ZEROS:
+        return all(source is None or _blocks_zeros(source) for source, _ in node.next_functions)
+    return node.name() == "ReluBackward0" or getattr(node, "ends_in_relu", False)
+
+
+def _forward(arrays: tuple[Any, Any], parameters: Sequence[Tensor]) -> Tensor:
+    y = empty((*arrays[0].shape[:2], parameters[0].shape[1]))
     weights, biases = _matrices(parameters[::2]), [array(bias) for bias in parameters[1::2]]
-    launch(_kernels.linear, torch.get_num_threads(), *inputs, weights, biases, y.numpy())
+    launch(_kernels.linear, torch.get_num_threads(), *arrays, weights, biases, y.numpy())
     return y
 
 
-def _inputs(x: Tensor, noise: Tensor | None) -> tuple[Any, Any]:
+def _plain_forward(noise: Tensor | None, *tensors: Any) -> Tensor:
+    return linear(*tensors) if noise is None else noisy_linear(*tensors, noise)  # type: ignore[call-arg]
+
+
+def _arrays(x: Tensor, noise: Tensor | None) -> tuple[Any, Any]:
     return array(x), None if noise is None else array(noise)
 
 

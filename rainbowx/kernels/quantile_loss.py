@@ -1,31 +1,57 @@
-"""The quantile Huber loss, without a table of every value against every goal."""
+"""The quantile Huber loss, without a table of every value against every target."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from rainbowx import _kernels
-from rainbowx.kernels.calls import array, empty, launch
+from rainbowx.kernels.calls import (
+    Workspace,
+    array,
+    differentiable_gradients,
+    empty,
+    launch,
+    readable,
+)
+from rainbowx.learning.returns import Quantile, quantile_huber_loss
 
 
-class QuantileHuber(torch.autograd.Function):
-    """From values and fractions [M, B, K] and goals [M, B, K′], the loss and the error [M, B]."""
+def regress(
+    workspace: Workspace, returns: Quantile, values: Tensor, targets: Tensor, fractions: Tensor
+) -> tuple[Tensor, Tensor] | None:
+    """For `Quantile._regress`."""
+    if not readable(values, targets, fractions) or targets.requires_grad or fractions.requires_grad:
+        return None
+    lead, kappa = values.shape[:-1], returns.kappa
+    if len(lead) != 2 or targets.shape[:-1] not in (lead, (1, lead[1])) or not kappa >= 0:
+        return None
+    targets, fractions = targets.expand(*lead, -1), fractions.expand_as(values)
+    losses, errors = _QuantileHuber.apply(values, targets, fractions, kappa)
+    return losses, losses if returns.priority == "loss" else errors
+
+
+class _QuantileHuber(torch.autograd.Function):
+    """From values and fractions [M, B, K] and targets [M, B, K′], the loss and the error [M, B]."""
 
     @staticmethod
     def forward(
-        ctx: Any, values: Tensor, goals: Tensor, fractions: Tensor, kappa: float
+        ctx: Any, values: Tensor, targets: Tensor, fractions: Tensor, kappa: float
     ) -> tuple[Tensor, Tensor]:
         lead = values.shape[:-1]
         losses, errors, ctx.slopes = empty(lead), empty(lead), empty(values.shape)
-        given = [array(tensor.flatten(0, 1)) for tensor in (values, goals, fractions)]
-        wanted = [array(tensor.flatten(0, 1)) for tensor in (losses, errors, ctx.slopes)]
-        launch(_kernels.quantile_loss, torch.get_num_threads(), *given, kappa, *wanted)
+        inputs = [array(tensor.flatten(0, 1)) for tensor in (values, targets, fractions)]
+        outputs = [array(tensor.flatten(0, 1)) for tensor in (losses, errors, ctx.slopes)]
+        launch(_kernels.quantile_loss, torch.get_num_threads(), *inputs, kappa, *outputs)
+        ctx.save_for_backward(values, targets, fractions)
+        ctx.kappa = kappa
         ctx.mark_non_differentiable(errors)
         return losses, errors
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, above: Tensor, _: Tensor) -> tuple[Tensor, None, None, None]:
-        return ctx.slopes * above[..., None], None, None, None
+    def backward(ctx: Any, grad_output: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            plain = partial(quantile_huber_loss, kappa=ctx.kappa)
+            return *differentiable_gradients(plain, ctx.saved_tensors, grad_output), None
+        return ctx.slopes * grad_output[..., None], None, None, None

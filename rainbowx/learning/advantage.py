@@ -6,17 +6,21 @@ from rainbowx.learning.returns import Target, pick
 
 
 class AdvantageLearning:
-    """Lowers the target of `rule` by `share` of the taken action's gap to the best one.
+    """Lowers another rule's target by `alpha` times the action gap, as the online network sees it.
 
-    The best action keeps its value, and the gaps to the others grow by 1 / (1 − share), so that
-    errors of approximation reorder them less often. The online network gives the gap.
+    The best action keeps its value, and its gaps to the others grow by 1 / (1 − alpha). Errors of
+    approximation then reorder the actions less often.
+
+    Args:
+        rule: The bootstrap rule whose target is lowered.
+        alpha: From 0 up to, but not including, 1.
     """
 
-    def __init__(self, rule: Bootstrap, share: float) -> None:
-        self.rule, self.share = rule, share
+    def __init__(self, rule: Bootstrap, alpha: float) -> None:
+        self.rule, self.alpha = rule, alpha
 
     def __call__(self, passes: Passes) -> Target:
         q = passes.online_q
         gap = q.amax(-1) - pick(q[..., None], passes.batch.action)[..., 0]
         target = self.rule(passes)
-        return target._replace(shift=target.shift.sub(gap, alpha=self.share))
+        return target._replace(shift=target.shift.sub(gap, alpha=self.alpha))

@@ -1,4 +1,4 @@
-"""Random changes to stacks of images [B, history, ..., H, W], drawn once for each stack."""
+"""Random changes to stacks of images [B, history, ..., H, W] (Kostrikov et al. 2020)."""
 
 from typing import Protocol
 
@@ -6,15 +6,26 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rainbowx.config import agent as settings
+
+_SHIFT = settings.ShiftAugmentation.model_construct()
+_INTENSITY = settings.IntensityAugmentation.model_construct()
+
 
 class Augmentation(Protocol):
+    """Gives changed stacks, with one draw from the generator for each stack."""
+
     def __call__(self, obs: Tensor, generator: torch.Generator) -> Tensor: ...
 
 
 class Shift:
-    """Moves the image by up to `pixels` each way, repeating its edges."""
+    """Moves the image by a random offset, repeating its edges.
 
-    def __init__(self, pixels: int = 4) -> None:
+    Args:
+        pixels: The largest shift in each direction.
+    """
+
+    def __init__(self, pixels: int = _SHIFT.pixels) -> None:
         self.pixels = pixels
 
     def __call__(self, obs: Tensor, generator: torch.Generator) -> Tensor:
@@ -32,9 +43,13 @@ class Shift:
 
 
 class Intensity:
-    """Multiplies the image by 1 + scale · N(0, 1), with the normal cut off at ±2."""
+    """Multiplies the image by 1 + scale · N(0, 1), with the normal cut off at ±2.
 
-    def __init__(self, scale: float = 0.05) -> None:
+    Args:
+        scale: The standard deviation of the gain.
+    """
+
+    def __init__(self, scale: float = _INTENSITY.scale) -> None:
         self.scale = scale
 
     def __call__(self, obs: Tensor, generator: torch.Generator) -> Tensor:

@@ -5,23 +5,29 @@ scalar loss. It must not keep the network.
 """
 
 from math import prod, sqrt
-from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rainbowx.config import ensemble as settings
 from rainbowx.errors import InputError
 from rainbowx.learning.member import Member
 from rainbowx.learning.returns import Categorical, Target, pick
 from rainbowx.nets.encoders import flatten
 from rainbowx.nets.heads import apply_output_layers, output_layers
-from rainbowx.nets.linear import Linear, bind_all, draw_noise
+from rainbowx.nets.linear import draw_noise
 from rainbowx.nets.network import Network
 
+_REWARD = settings.RewardTask.model_construct()
+_INTENSITY = settings.IntensityTask.model_construct()
 
-class Histogram(nn.Module):
-    """The mass of a normal around each value in `bins` equal bins, scaled to sum to 1."""
+
+class _Histogram(nn.Module):
+    """The mass of a normal around each value in `bins` equal bins, scaled to sum to 1.
+
+    These are the targets of the histogram loss of Imani and White 2018.
+    """
 
     edges: Tensor
 
@@ -34,12 +40,16 @@ class Histogram(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         """[B] -> [B, bins]. A value outside the range counts as its nearest end."""
         offsets = self.edges - values.clamp(self.low, self.high)[:, None]
-        below = torch.erf(offsets / (self.sigma * sqrt(2)))
-        return below.diff(dim=1) / (below[:, -1:] - below[:, :1])
+        cumulative = torch.erf(offsets / (self.sigma * sqrt(2)))
+        return cumulative.diff(dim=1) / (cumulative[:, -1:] - cumulative[:, :1])
 
 
 class InverseDynamics(nn.Module):
-    """Names the action from the encodings before and after it."""
+    """Predicts the action from the encodings before and after it.
+
+    Args:
+        network: The network whose sizes the task's layers must fit.
+    """
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -52,13 +62,21 @@ class InverseDynamics(nn.Module):
 
 
 class CategoricalReward(nn.Module):
-    """Predicts the next reward, as a histogram on [−1, 1], from the head's hidden layers."""
+    """Predicts the next reward, as a histogram on [−1, 1], from the head's hidden layers.
 
-    def __init__(self, network: Network, atoms: int = 3, sigma: float | None = 0.1) -> None:
+    Args:
+        network: The network whose sizes the task's layers must fit.
+        atoms: The number of bins.
+        sigma: The spread of the target, or None for half a bin.
+    """
+
+    def __init__(
+        self, network: Network, atoms: int = _REWARD.atoms, sigma: float | None = _REWARD.sigma
+    ) -> None:
         super().__init__()
         hidden = len(network.head.hidden) * network.head_shape.hidden
         self.head = nn.Linear(hidden, network.actions * atoms)
-        self.histogram = Histogram(-1, 1, atoms, sigma)
+        self.histogram = _Histogram(-1, 1, atoms, sigma)
 
     def forward(self, member: Member) -> Tensor:
         logits = self.head(torch.cat(member.streams, 1))
@@ -66,10 +84,21 @@ class CategoricalReward(nn.Module):
 
 
 class CategoricalIntensity(nn.Module):
-    """Predicts, as a histogram, the L2 distance by which the stack's mean frame moves."""
+    """Predicts, as a histogram, the L2 distance by which the stack's mean frame moves.
+
+    Args:
+        network: The network whose sizes the task's layers must fit.
+        atoms: The number of bins.
+        sigma: The spread of the target, or None for half a bin.
+        linear: Whether it has one layer in place of two.
+    """
 
     def __init__(
-        self, network: Network, atoms: int = 85, sigma: float | None = None, linear: bool = False
+        self,
+        network: Network,
+        atoms: int = _INTENSITY.atoms,
+        sigma: float | None = _INTENSITY.sigma,
+        linear: bool = _INTENSITY.linear,
     ) -> None:
         super().__init__()
         features, outputs = prod(network.encoded_shape), network.actions * atoms
@@ -77,7 +106,7 @@ class CategoricalIntensity(nn.Module):
             nn.Linear(features, outputs) if linear else _two_layers(features, network, outputs)
         )
         farthest = sqrt(prod(network.input.stack_shape[1:]))
-        self.histogram = Histogram(0, farthest, atoms, sigma)
+        self.histogram = _Histogram(0, farthest, atoms, sigma)
 
     def forward(self, member: Member) -> Tensor:
         mass = self.histogram(_mean_frame_change(member).flatten(1).norm(dim=1))
@@ -86,7 +115,11 @@ class CategoricalIntensity(nn.Module):
 
 
 class MomentChanges(nn.Module):
-    """Predicts the change in brightness, weighted by each pixel's distance from the corner."""
+    """Predicts the change in brightness, weighted by each pixel's distance from the corner.
+
+    Args:
+        network: The network whose sizes the task's layers must fit.
+    """
 
     distances: Tensor
 
@@ -105,7 +138,11 @@ class MomentChanges(nn.Module):
 
 
 class LatentNextState(nn.Module):
-    """Predicts the next feature map. Gradients flow into both maps, as they do in the paper."""
+    """Predicts the next feature map. Gradients flow into both maps, as they do in the paper.
+
+    Args:
+        network: The network whose sizes the task's layers must fit.
+    """
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -127,7 +164,13 @@ class LatentNextState(nn.Module):
 
 
 class OtherDiscount(nn.Module):
-    """Learns a categorical return under another discount, on the head's hidden layers."""
+    """Learns a categorical return under another discount, on the head's hidden layers.
+
+    Args:
+        network: The network whose sizes the task's layers must fit.
+        gamma: That discount.
+        returns: The support of that return.
+    """
 
     def __init__(self, network: Network, gamma: float, returns: Categorical) -> None:
         super().__init__()
@@ -151,10 +194,9 @@ class OtherDiscount(nn.Module):
 
     def _logits(self, generator: torch.Generator, *batches: list[Tensor]) -> list[Tensor]:
         """[1, B, A, K] for each batch of streams, under one fresh draw of noise."""
-        output = cast(list[Linear], list(self.output))
-        layers = bind_all(output, draw_noise(output, 1, generator))
+        noise = draw_noise(self.output, 1, generator)
         return [
-            apply_output_layers(layers, [h[None] for h in streams], self.actions)
+            apply_output_layers(self.output, [h[None] for h in streams], noise, self.actions)
             for streams in batches
         ]
 

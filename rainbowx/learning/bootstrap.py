@@ -4,8 +4,11 @@ from typing import Literal, Protocol
 
 from torch import Tensor
 
+from rainbowx.config import agent as settings
 from rainbowx.learning.passes import Passes
 from rainbowx.learning.returns import Target, pick
+
+_MUNCHAUSEN = settings.MunchausenBootstrap.model_construct()
 
 
 class Bootstrap(Protocol):
@@ -15,20 +18,20 @@ class Bootstrap(Protocol):
 
 
 class Greedy:
-    """The target network both chooses the next action and values it."""
+    """The target network both chooses the next action and values it (Mnih et al. 2015)."""
 
     def __call__(self, passes: Passes) -> Target:
-        return _following(passes, passes.target_next_q)
+        return _greedy_target(passes, passes.target_next_q)
 
 
 class Double:
     """The online network chooses, and the target network values (van Hasselt et al. 2016)."""
 
     def __call__(self, passes: Passes) -> Target:
-        return _following(passes, passes.online_next_q)
+        return _greedy_target(passes, passes.online_next_q)
 
 
-def _following(passes: Passes, q: Tensor) -> Target:
+def _greedy_target(passes: Passes, q: Tensor) -> Target:
     batch = passes.batch
     return Target(batch.reward, batch.discount, pick(passes.target_next, q.argmax(-1)))
 
@@ -36,16 +39,21 @@ def _following(passes: Passes, q: Tensor) -> Target:
 class Munchausen:
     """A soft next value, and the scaled log-policy added to the reward (Vieillard et al. 2020).
 
-    `bonus_from` names the network whose policy gives the bonus. The return must be made of values:
-    scalar, quantile or implicit quantile.
+    The return must be made of values: scalar, quantile or implicit quantile.
+
+    Args:
+        tau: The temperature of the softmax policy.
+        alpha: Scales the bonus.
+        floor: The lower bound that tau × log-policy is clipped to.
+        bonus_from: The network whose policy gives the bonus, "target" or "online".
     """
 
     def __init__(
         self,
-        tau: float = 0.03,
-        alpha: float = 0.9,
-        floor: float = -1.0,
-        bonus_from: Literal["target", "online"] = "target",
+        tau: float = _MUNCHAUSEN.tau,
+        alpha: float = _MUNCHAUSEN.alpha,
+        floor: float = _MUNCHAUSEN.floor,
+        bonus_from: Literal["target", "online"] = _MUNCHAUSEN.bonus_from,
     ) -> None:
         self.tau, self.alpha, self.floor, self.bonus_from = tau, alpha, floor, bonus_from
 

@@ -1,19 +1,30 @@
-"""Decoupled weight decay, with a strength of its own for the noisy layers' σ."""
+"""Decoupled weight decay (Loshchilov and Hutter 2019), with a separate strength for σ."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rainbowx.learning.optimizers import Optimizer
+from rainbowx.nets.heads import LayerNormReLU
+from rainbowx.nets.linear import Linear, noisy_layers
+from rainbowx.system import torch_internals
 
 
-class Decaying(Optimizer):
-    """After each step of `optimizer`, `network`'s weights lose the share learning rate × decay.
+class Decaying:
+    """After each step of an optimiser, multiplies weights by 1 − learning rate × decay.
 
-    `weight_decay` is for the weights of dense layers and convolutions, and `sigma_decay` for σ.
-    The gradient of σ is mostly noise, which Adam follows at full pace, so at a high learning rate
-    σ drifts up until the noise rivals the weights.
+    The gradient of a noisy layer's σ is mostly noise, which Adam follows at full pace. So at a high
+    learning rate σ drifts up until the noise rivals the weights, unless it decays.
+
+    The optimiser's attributes, such as `clip`, can be read and set on this wrapper too.
+
+    Args:
+        optimizer: Takes the steps.
+        network: The module whose parameters decay. Frozen ones do not.
+        weight_decay: For the weights of dense layers and convolutions, but not biases or norms.
+        sigma_decay: For the noisy layers' σ.
     """
 
     def __init__(
@@ -23,36 +34,57 @@ class Decaying(Optimizer):
         weight_decay: float = 0.0,
         sigma_decay: float = 0.0,
     ) -> None:
-        super().__init__(optimizer.clip, optimizer.clip_scope)
-        self._optimizer, self._network = optimizer, network
-        self.weight_decay, self.sigma_decay = weight_decay, sigma_decay
+        self.network, self.weight_decay, self.sigma_decay = network, weight_decay, sigma_decay
+        self.optimizer = optimizer
 
-    def attach(self, parameters: Sequence[Tensor]) -> None:
-        inner = self._optimizer
-        inner.attach(parameters)
-        self.parameters, self.count = inner.parameters, inner.count
-        self.first, self.second = inner.first, inner.second
-        self._groups: dict[float, list[Tensor]] = {}
-        for name, parameter in self._network.named_parameters():
-            # The head keeps its biases and norms as matrices of one row.
-            vector = parameter.dim() < 2 or name.endswith("bias") or ".norms." in name
-            decay = 0 if vector else self.weight_decay
-            if name.endswith("_sigma"):
-                decay = self.sigma_decay
-            if decay and parameter.requires_grad:
-                self._groups.setdefault(decay, []).append(parameter)
+    def __getattr__(self, name: str) -> Any:
+        if "optimizer" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.optimizer, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "optimizer" in vars(self) and name not in vars(self) and name in vars(self.optimizer):
+            setattr(self.optimizer, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def minimize(self, loss: Tensor, learning_rate: Tensor) -> Tensor:
-        norm = self._optimizer.minimize(loss, learning_rate)
+        """The optimiser's `minimize`, then the decay.
+
+        Args:
+            loss: A scalar.
+            learning_rate: A scalar on the parameters' device.
+        """
+        grad_norm = self.optimizer.minimize(loss, learning_rate)
         self._shrink(learning_rate)
-        return norm
+        return grad_norm
 
     def step(self, gradients: Sequence[Tensor], learning_rate: Tensor) -> Tensor:
-        norm = self._optimizer.step(gradients, learning_rate)
+        """The optimiser's `step`, then the decay.
+
+        Args:
+            gradients: One for each parameter that is trained.
+            learning_rate: A scalar on the parameters' device.
+        """
+        grad_norm = self.optimizer.step(gradients, learning_rate)
         self._shrink(learning_rate)
-        return norm
+        return grad_norm
 
     @torch.no_grad()
     def _shrink(self, learning_rate: Tensor) -> None:
-        for decay, parameters in self._groups.items():
-            torch._foreach_mul_(parameters, (1 - decay * learning_rate).clamp_(min=0))
+        modules = list(self.network.modules())
+        sigmas = {
+            p for layer in noisy_layers(modules) for p in (layer.weight_sigma, layer.bias_sigma)
+        }
+        # The head keeps its biases and norms as matrices of one row.
+        vectors = {layer.bias for layer in modules if isinstance(layer, Linear | LayerNormReLU)}
+        vectors |= {layer.weight for layer in modules if isinstance(layer, LayerNormReLU)}
+        trained: list[Tensor] = [p for p in self.network.parameters() if p.requires_grad]
+        weights = [p for p in trained if p.dim() > 1 and p not in sigmas and p not in vectors]
+        groups = (
+            (weights, self.weight_decay),
+            ([p for p in trained if p in sigmas], self.sigma_decay),
+        )
+        for parameters, decay in groups:
+            if parameters and decay:
+                torch_internals.foreach_mul_(parameters, (1 - decay * learning_rate).clamp_(min=0))

@@ -11,25 +11,28 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rainbowx import kernels
-from rainbowx.kernels.quantile_loss import QuantileHuber
+from rainbowx.config import agent as settings
 
 Role = Literal["online", "target", "policy"]
+_SCALAR = settings.ScalarReturns.model_construct()
+_CATEGORICAL = settings.CategoricalReturns.model_construct()
+_QUANTILE = settings.QuantileReturns.model_construct()
+_IMPLICIT = settings.ImplicitReturns.model_construct()
 
 
 class Target(NamedTuple):
     """The return ``shift + scale * next`` that a prediction is fitted to."""
 
     shift: Tensor
-    """[M, B]"""
+    """[M, B]: usually the n-step reward."""
     scale: Tensor
-    """[M, B]"""
+    """[M, B]: usually the discount."""
     next: Tensor
-    """[M, B, K], decoded."""
+    """[M, B, K]: the decoded return of the next state."""
 
 
 class Returns(nn.Module):
-    """The base of every kind. As it stands, K equally likely values."""
+    """The base of every kind. Its defaults describe K equally likely values."""
 
     outputs = 1
     """K, the network's outputs for each action."""
@@ -37,52 +40,91 @@ class Returns(nn.Module):
     """Set when the network takes quantile fractions as an input."""
 
     def fractions(self, role: Role, batch: int, generator: torch.Generator | None) -> Tensor | None:
-        """The fractions [batch, K] to query the network with, for kinds that have any."""
+        """The fractions [batch, K] to query the network with, for kinds that have any.
+
+        Args:
+            role: Whether they are for the "online" prediction, the "target" or the "policy".
+            batch: The number of rows.
+            generator: What to draw them from. Without one, they must not be random.
+        """
         return None
 
     def decode(self, raw: Tensor) -> Tensor:
+        """The return in a form that can be averaged.
+
+        Args:
+            raw: The network's outputs [..., K].
+        """
         return raw
 
     def mean(self, decoded: Tensor) -> Tensor:
-        """[..., K] -> [...]."""
+        """The expected return [...].
+
+        Args:
+            decoded: [..., K].
+        """
         return decoded.mean(-1) if decoded.shape[-1] > 1 else decoded[..., 0]
 
     def pool(self, raw: Tensor) -> Tensor:
-        """The raw outputs [1, B, K] of the average of the members' returns [M, B, K]."""
+        """The raw outputs [1, B, K] of the average of an ensemble's returns.
+
+        Args:
+            raw: The members' outputs [M, B, K].
+        """
         return raw.mean(0, keepdim=True)
 
     def loss(self, raw: Tensor, target: Target, fractions: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The loss of each prediction in raw [M, B, K], and its error for the replay: [M, B]."""
+        """The loss of each prediction, and its error for the replay's priority: [M, B] each.
+
+        Args:
+            raw: The outputs [M, B, K] for the actions that were taken.
+            target: What they are fitted to.
+            fractions: Those that the network was queried with, if any.
+        """
         raise NotImplementedError
 
     def diagnostics(self, decoded: Tensor) -> dict[str, Tensor]:
-        """Scalars worth logging about the predictions [M, B, K]."""
+        """Scalars to log.
+
+        Args:
+            decoded: The predictions [M, B, K] for the actions that were taken.
+        """
         return {}
 
 
 class Scalar(Returns):
-    """One expected value, as in DQN."""
+    """One expected value, as in DQN (Mnih et al. 2015).
+
+    Args:
+        loss: "huber", with a threshold of 1, or "squared".
+        priority: Whether priorities come from the absolute TD "error" or the "loss".
+    """
 
     def __init__(
         self,
-        loss: Literal["huber", "squared"] = "huber",
-        priority: Literal["error", "loss"] = "error",
+        loss: Literal["huber", "squared"] = _SCALAR.loss,
+        priority: settings.Priority = _SCALAR.priority,
     ) -> None:
         super().__init__()
-        self._loss = functional.huber_loss if loss == "huber" else functional.mse_loss
-        self._by_loss = priority == "loss"
+        self.criterion = functional.huber_loss if loss == "huber" else functional.mse_loss
+        self.priority = priority
 
     def loss(self, raw: Tensor, target: Target, fractions: Tensor | None) -> tuple[Tensor, Tensor]:
-        value, goal = raw[..., 0], torch.addcmul(target.shift, target.scale, target.next[..., 0])
-        loss = self._loss(value, goal, reduction="none")
-        return loss, loss if self._by_loss else (goal - value.detach()).abs()
+        q, target_q = raw[..., 0], torch.addcmul(target.shift, target.scale, target.next[..., 0])
+        loss = self.criterion(q, target_q, reduction="none")
+        return loss, loss if self.priority == "loss" else (target_q - q.detach()).abs()
 
 
 class Categorical(Returns):
     """Probabilities on a fixed support (Bellemare et al. 2017).
 
-    With `spacing` "log" the atoms are even in sign(z)·ln(1 + |z|): close together near 0, and far
-    apart where returns are large.
+    Args:
+        atoms: The number of points in the support.
+        v_min: The lowest return.
+        v_max: The highest return.
+        priority: Whether priorities come from the cross-entropy ("loss") or the "kl" divergence.
+        spacing: With "log" in place of "even", the atoms are evenly spaced in sign(z)·ln(1 + |z|):
+            close together near 0, and far apart where returns are large.
     """
 
     support: Tensor
@@ -90,15 +132,15 @@ class Categorical(Returns):
 
     def __init__(
         self,
-        atoms: int = 51,
-        v_min: float = -10.0,
-        v_max: float = 10.0,
-        priority: Literal["loss", "kl"] = "loss",
-        spacing: Literal["even", "log"] = "even",
+        atoms: int = _CATEGORICAL.atoms,
+        v_min: float = _CATEGORICAL.v_min,
+        v_max: float = _CATEGORICAL.v_max,
+        priority: Literal["loss", "kl"] = _CATEGORICAL.priority,
+        spacing: Literal["even", "log"] = _CATEGORICAL.spacing,
     ) -> None:
         super().__init__()
         self.outputs, self.v_min, self.v_max = atoms, v_min, v_max
-        self._by_kl, self._even = priority == "kl", spacing == "even"
+        self.priority, self._even = priority, spacing == "even"
         support = torch.linspace(v_min, v_max, atoms)
         if not self._even:
             low, high = (copysign(log1p(abs(end)), end) for end in (v_min, v_max))
@@ -120,18 +162,21 @@ class Categorical(Returns):
         """The target's mass [M, B, K], split between the two atoms beside each of its values.
 
         It is dense because a scatter would add in an arbitrary order on a GPU.
+
+        Args:
+            target: The distribution to project on to the support.
         """
         values = torch.addcmul(target.shift[..., None], target.scale[..., None], self.support)
-        landing = self._places(values).clamp_(0, self.outputs - 1)
-        distance = (landing[..., None] - self.positions).abs_()
-        # The share of a value that an atom gets is 1 − distance, and never below 0.
-        shares = distance.neg_().add_(1).clamp_(min=0)
-        return _exact_product(target.next[..., None, :], shares)[..., 0, :]
+        places = self._places(values).clamp_(0, self.outputs - 1)
+        distance = (places[..., None] - self.positions).abs_()
+        # The fraction of a value's mass that an atom gets is 1 − distance, and never below 0.
+        weights = distance.neg_().add_(1).clamp_(min=0)
+        return _exact_product(target.next[..., None, :], weights)[..., 0, :]
 
     def loss(self, raw: Tensor, target: Target, fractions: Tensor | None) -> tuple[Tensor, Tensor]:
         mass = self.project(target)
         loss = -(mass * raw.log_softmax(-1)).sum(-1)
-        if self._by_kl:
+        if self.priority == "kl":
             return loss, (loss.detach() + torch.xlogy(mass, mass).sum(-1)).clamp_(min=0)
         return loss, loss
 
@@ -146,63 +191,92 @@ class Categorical(Returns):
         return torch.zeros_like(self.support) if self._even else -2 * self.support.abs().log1p()
 
     def _places(self, values: Tensor) -> Tensor:
-        """Where `values` lie, in atoms from the first. Linear between atoms, to keep the mean."""
+        """The fractional atom index of each value. It is linear between atoms, to keep the mean."""
         if self._even:
             return values.sub_(self.v_min).mul_((self.outputs - 1) / (self.v_max - self.v_min))
-        below = torch.bucketize(values, self.support[1:-1])
-        low, high = self.support.take(below), self.support[1:].take(below)
-        return values.sub_(low).div_(high - low).add_(below)
+        lower_atom = torch.bucketize(values, self.support[1:-1])
+        low, high = self.support.take(lower_atom), self.support[1:].take(lower_atom)
+        return values.sub_(low).div_(high - low).add_(lower_atom)
 
 
 class Quantile(Returns):
-    """Values at K fixed fractions, fitted by quantile regression (Dabney et al. 2017)."""
+    """Values at K fixed fractions, fitted by quantile regression (Dabney et al. 2017).
+
+    Args:
+        quantiles: K.
+        kappa: The threshold of the quantile Huber loss.
+        priority: Whether priorities come from the "loss", or from the absolute "error", summed over
+            predictions and averaged over targets.
+    """
 
     midpoints: Tensor
 
     def __init__(
-        self, quantiles: int = 201, kappa: float = 1.0, priority: Literal["error", "loss"] = "loss"
+        self,
+        quantiles: int = _QUANTILE.quantiles,
+        kappa: float = _QUANTILE.kappa,
+        priority: settings.Priority = _QUANTILE.priority,
     ) -> None:
         super().__init__()
-        self.outputs, self.kappa = quantiles, kappa
-        self._by_loss = priority == "loss"
+        self.outputs, self.kappa, self.priority = quantiles, kappa, priority
         midpoints = (torch.arange(quantiles) + 0.5) / quantiles
         self.register_buffer("midpoints", midpoints[None], persistent=False)
 
     def loss(self, raw: Tensor, target: Target, fractions: Tensor | None) -> tuple[Tensor, Tensor]:
-        fractions = self.midpoints if fractions is None else fractions
-        goal = torch.addcmul(target.shift[..., None], target.scale[..., None], target.next)
-        if kernels.accept(raw):
-            goal = goal.expand(*raw.shape[:-1], -1)
-            loss, error = QuantileHuber.apply(raw, goal, fractions.expand_as(raw), self.kappa)
-            return loss, loss if self._by_loss else error
-        value, goal = torch.broadcast_tensors(raw[..., :, None], goal[..., None, :])
-        error = goal - value.detach()
-        lean = torch.where(error < 0, 1 - fractions[..., None], fractions[..., None])
-        # Smooth L1 is the Huber loss over κ, and the absolute error at κ = 0.
-        huber = functional.smooth_l1_loss(value, goal, reduction="none", beta=self.kappa)
-        loss = (lean * huber).sum((-2, -1)) / goal.shape[-1]
-        return loss, loss if self._by_loss else error.abs_().sum((-2, -1)) / goal.shape[-1]
+        targets = torch.addcmul(target.shift[..., None], target.scale[..., None], target.next)
+        return self._regress(raw, targets, self.midpoints if fractions is None else fractions)
+
+    def _regress(self, values: Tensor, targets: Tensor, fractions: Tensor) -> tuple[Tensor, Tensor]:
+        loss = quantile_huber_loss(values, targets, fractions, self.kappa)
+        if self.priority == "loss":
+            return loss, loss
+        errors = targets[..., None, :] - values.detach()[..., :, None]
+        return loss, errors.abs_().sum((-2, -1)) / targets.shape[-1]
+
+
+def quantile_huber_loss(values: Tensor, targets: Tensor, fractions: Tensor, kappa: float) -> Tensor:
+    """The loss [...] of Dabney et al. 2017, summed over the values and averaged over the targets.
+
+    Args:
+        values: The predicted quantiles [..., K].
+        targets: Samples of the target return [..., K′].
+        fractions: The fraction [..., K] that each value stands for.
+        kappa: The threshold of the Huber loss.
+    """
+    values, targets = torch.broadcast_tensors(values[..., :, None], targets[..., None, :])
+    quantile_weight = torch.where(targets < values, 1 - fractions[..., None], fractions[..., None])
+    # Smooth L1 is the Huber loss divided by κ, and the absolute error at κ = 0.
+    huber = functional.smooth_l1_loss(values, targets, reduction="none", beta=kappa)
+    return (quantile_weight * huber).sum((-2, -1)) / targets.shape[-1]
 
 
 class ImplicitQuantile(Quantile):
-    """Values at fractions that are drawn for each pass (Dabney et al. 2018)."""
+    """Values at fractions that are drawn for each pass (Dabney et al. 2018).
+
+    Args:
+        samples: N, the number of fractions that are fitted.
+        target_samples: N′, the number of fractions in the target.
+        policy_samples: K, the number of fractions that choose an action.
+        cosines: The size of a fraction's embedding.
+        kappa: The threshold of the quantile Huber loss.
+        priority: As for `Quantile`.
+    """
 
     def __init__(
         self,
-        samples: int = 64,
-        target_samples: int = 64,
-        policy_samples: int = 64,
-        cosines: int = 64,
-        kappa: float = 1.0,
-        priority: Literal["error", "loss"] = "loss",
+        samples: int = _IMPLICIT.samples,
+        target_samples: int = _IMPLICIT.target_samples,
+        policy_samples: int = _IMPLICIT.policy_samples,
+        cosines: int = _IMPLICIT.cosines,
+        kappa: float = _IMPLICIT.kappa,
+        priority: settings.Priority = _IMPLICIT.priority,
     ) -> None:
         super().__init__(policy_samples, kappa, priority)
         self.outputs, self.cosines = 1, cosines
         self._counts = {"online": samples, "target": target_samples, "policy": policy_samples}
 
     def fractions(self, role: Role, batch: int, generator: torch.Generator | None) -> Tensor:
-        """Without a generator they are evenly spaced, so that a saved policy is a function."""
-        if generator is None:
+        if generator is None:  # Evenly spaced fractions make a saved policy deterministic.
             return self.midpoints.expand(batch, -1)
         device = self.midpoints.device
         return torch.rand(batch, self._counts[role], generator=generator, device=device)
@@ -215,7 +289,12 @@ def _exact_product(left: Tensor, right: Tensor) -> Tensor:
 
 
 def pick(per_action: Tensor, action: Tensor) -> Tensor:
-    """[..., A, K] and [...] -> [..., K], with a backward pass that needs no scatter."""
+    """The entries [..., K] of the chosen actions, with a backward pass that needs no scatter.
+
+    Args:
+        per_action: [..., A, K].
+        action: [...].
+    """
     if not per_action.requires_grad:
         lead = torch.broadcast_tensors(per_action[..., 0, 0], action)[1]
         index = lead[..., None, None].expand(*lead.shape, 1, per_action.shape[-1])

@@ -1,23 +1,17 @@
 """Dense layers, plain or noisy, with one set of weights for each ensemble member."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterable
 from math import sqrt
 
 import torch
 from torch import Tensor, nn
 
-from rainbowx import kernels
-from rainbowx.kernels.linear import linear
-
-Layer = Callable[[Tensor], Tensor]
+Noise = dict[nn.Module, Tensor]
+"""Each noisy layer's noise, [M, D, in + out] for D draws. Any other layer uses its mean weights."""
 
 
 class Linear(nn.Module):
-    """[M, R, in] -> [M, R, out]. With `sigma`, the factorised noisy layer of Fortunato et al.
-
-    An input is `rectified` if it comes from ReLU, so that no gradient gets through its zeros.
-    """
+    """[M, R, in] -> [M, R, out]. With `sigma`, it has factorised noise (Fortunato et al. 2018)."""
 
     def __init__(
         self,
@@ -26,15 +20,13 @@ class Linear(nn.Module):
         out_features: int,
         sigma: float | None = None,
         gain: float = 1.0,
-        rectified: bool = False,
     ) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
-        self.rectified = rectified
-        self.noise_size = 0 if sigma is None else in_features + out_features
+        self.noisy = sigma is not None
         bound = gain / sqrt(in_features)
         weight = torch.empty(members, out_features, in_features).uniform_(-bound, bound)
-        # Each input's weights lie together in memory, so those of a zero need not be read.
+        # The product reads the transpose, so that is what lies contiguously in memory.
         weight = weight.mT.contiguous().mT
         bias = torch.empty(members, 1, out_features).uniform_(-bound, bound)
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
@@ -42,55 +34,50 @@ class Linear(nn.Module):
             self.weight_sigma = nn.Parameter(torch.full_like(weight, sigma / sqrt(in_features)))
             self.bias_sigma = nn.Parameter(torch.full_like(bias, sigma / sqrt(out_features)))
 
-    def bind(self, noise: Tensor | None) -> Layer:
-        """The layer under `noise` [M, D, in + out], or with its mean weights under None.
-
-        The R rows fall into D equal runs, and each run has a draw of its own.
-        """
-        # The kernel has no gradient for several draws, which only acting and targets use.
-        several = noise is not None and noise.shape[1] > 1
-        differentiable = torch.is_grad_enabled() and self.weight.requires_grad
-        if kernels.accept(self.weight) and not (several and differentiable):
-            sigmas = () if noise is None else (self.weight_sigma, self.bias_sigma)
-            parameters = (self.weight, self.bias, *sigmas)
-            return partial(linear, parameters=parameters, noise=noise, rectified=self.rectified)
+    def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         if noise is None:
-            return partial(_dense, self.weight.mT, self.bias)
-        noise_in, noise_out = noise.split([self.in_features, self.out_features], dim=-1)
-        bias = torch.addcmul(self.bias, self.bias_sigma, noise_out)
-        if several:
-            return partial(self._factorised, noise_in[:, :, None], noise_out[:, :, None], bias)
-        matrix = torch.addcmul(self.weight.mT, self.weight_sigma.mT, noise_in.mT * noise_out)
-        return partial(_dense, matrix, bias)
-
-    def _factorised(self, noise_in: Tensor, noise_out: Tensor, bias: Tensor, x: Tensor) -> Tensor:
-        """Noise on the activations: two products, but no weight matrix for each draw."""
-        runs = (noise_in.shape[1], -1)
-        spread = (x.unflatten(1, runs) * noise_in).flatten(1, 2) @ self.weight_sigma.mT
-        mean = (x @ self.weight.mT).unflatten(1, runs) + bias[:, :, None]
-        return torch.addcmul(mean, spread.unflatten(1, runs), noise_out).flatten(1, 2)
+            return linear(x, self.weight, self.bias)
+        return noisy_linear(x, self.weight, self.bias, self.weight_sigma, self.bias_sigma, noise)
 
 
-def _dense(matrix: Tensor, bias: Tensor, x: Tensor) -> Tensor:
-    # On a GPU, only addmm of a vector adds the bias within the product's own kernel.
-    if len(matrix) == 1:
-        return torch.addmm(bias.flatten(), x.squeeze(0), matrix.squeeze(0))[None]
-    return torch.baddbmm(bias, x, matrix)
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """x [M, R, in], weight [M, out, in] and bias [M, 1, out] -> [M, R, out]."""
+    # On a GPU, only addmm with a vector adds the bias without a second launch.
+    if len(weight) == 1:
+        return torch.addmm(bias.flatten(), x.squeeze(0), weight.mT.squeeze(0))[None]
+    return torch.baddbmm(bias, x, weight.mT)
 
 
-def draw_noise(layers: Sequence[Linear], draws: int, generator: torch.Generator) -> Tensor | None:
-    """sign(ε)·√|ε| for all `layers` in one draw, [M, draws, total]; None if they are plain."""
-    total = sum(layer.noise_size for layer in layers)
-    if not total:
-        return None
-    weight = layers[0].weight
-    normal = torch.randn(len(weight), draws, total, generator=generator, device=weight.device)
-    return normal.abs().sqrt_().copysign_(normal)
+def noisy_linear(
+    x: Tensor, weight: Tensor, bias: Tensor, weight_sigma: Tensor, bias_sigma: Tensor, noise: Tensor
+) -> Tensor:
+    """`linear` under noise [M, D, in + out]. Each draw serves one of D equal groups of rows."""
+    noise_in, noise_out = noise.split([weight.shape[2], weight.shape[1]], dim=-1)
+    bias = torch.addcmul(bias, bias_sigma, noise_out)
+    if noise.shape[1] == 1:
+        return linear(
+            x, torch.addcmul(weight.mT, weight_sigma.mT, noise_in.mT * noise_out).mT, bias
+        )
+    # Noise on the activations takes two products, but no weight matrix for each draw.
+    groups = (noise.shape[1], -1)
+    spread = (x.unflatten(1, groups) * noise_in[:, :, None]).flatten(1, 2) @ weight_sigma.mT
+    mean = (x @ weight.mT).unflatten(1, groups) + bias[:, :, None]
+    return torch.addcmul(mean, spread.unflatten(1, groups), noise_out[:, :, None]).flatten(1, 2)
 
 
-def bind_all(layers: Sequence[Linear], noise: Tensor | None) -> list[Layer]:
-    """Each of `layers` under its share of what `draw_noise` gave."""
-    if noise is None:
-        return [layer.bind(None) for layer in layers]
-    shares = noise.split([layer.noise_size for layer in layers], dim=-1)
-    return [layer.bind(share) for layer, share in zip(layers, shares, strict=True)]
+def noisy_layers(layers: Iterable[nn.Module]) -> list[Linear]:
+    return [layer for layer in layers if isinstance(layer, Linear) and layer.noisy]
+
+
+def draw_noise(layers: Iterable[nn.Module], draws: int, generator: torch.Generator) -> Noise:
+    """sign(ε)·√|ε| with normal ε, for the noisy ones among `layers`."""
+    if not (noisy := noisy_layers(layers)):
+        return {}
+    sizes, bias = [layer.in_features + layer.out_features for layer in noisy], noisy[0].bias
+    normal = torch.randn(len(bias), draws, sum(sizes), generator=generator, device=bias.device)
+    noise = normal.abs().sqrt_().copysign_(normal)
+    return dict(zip(noisy, noise.split(sizes, dim=-1), strict=True))
+
+
+def apply_layer(layer: nn.Module, x: Tensor, noise: Noise) -> Tensor:
+    return layer(x, noise[layer]) if layer in noise else layer(x)

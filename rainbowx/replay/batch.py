@@ -1,14 +1,12 @@
 """The fields of a batch, from the replay to the loss."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from numpy.typing import DTypeLike
+from rainbowx.system.packing import Layout
 
 Array = TypeVar("Array")
-Layout = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
-"""The shape and dtype of each field."""
+__all__ = ["Batch", "Layout"]
 
 
 @dataclass(eq=False)
@@ -20,7 +18,7 @@ class Batch(Generic[Array]):
     """
 
     obs: Array
-    """[B, history, *frame_shape]"""
+    """[B, history, \\*frame_shape]"""
     action: Array
     """int64 [B]"""
     reward: Array
@@ -28,7 +26,7 @@ class Batch(Generic[Array]):
     discount: Array
     """float32 [B]: gamma^k, or 0 after a termination."""
     next_obs: Array
-    """[B, history, *frame_shape]: the stack k steps after `obs`."""
+    """[B, history, \\*frame_shape]: the stack k steps after `obs`."""
     weight: Array
     """float32 [B]: importance weights, divided by the largest of the batch."""
     key: Array
@@ -38,4 +36,9 @@ class Batch(Generic[Array]):
     horizon: Array | None = None
     """int64 [B]: k."""
     successor: Array | None = None
-    """[B, history, *frame_shape]: the stack one step after `obs`."""
+    """[B, history, \\*frame_shape]: the stack one step after `obs`."""
+
+    def __getitem__(self, index: Any) -> "Batch[Array]":
+        """Every field, indexed along its first axis."""
+        fields = {name: array for name, array in vars(self).items() if array is not None}
+        return Batch(**{name: array[index] for name, array in fields.items()})

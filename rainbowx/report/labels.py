@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rainbowx.config.loading import load_config
-from rainbowx.config.presets import layers, shipped_presets
+from rainbowx.config.merging import dotted_items
+from rainbowx.config.presets import is_agent, shipped_presets
 from rainbowx.config.schema import Config
 from rainbowx.report.text import format_setting
 from rainbowx.store.folder import FREE_ON_RESUME, RunFolder
@@ -25,7 +26,7 @@ def decisive_settings(config: Config) -> Flat:
     """The settings that a score depends on, by dotted key, except the seed and the game."""
     return {
         key: value
-        for key, value in _flatten(config.model_dump(mode="json"))
+        for key, value in dotted_items(config.model_dump(mode="json"))
         if key in ("steps", "updates")
         or not (FREE_ON_RESUME.fullmatch(key) or _INCIDENTAL.fullmatch(key))
     }
@@ -116,13 +117,6 @@ def _nearest_agent(method: Flat) -> str:
 
 @cache
 def _agents() -> dict[str, Flat]:
-    names = (name for name in shipped_presets() if list(layers(name))[-1].is_agent)
-    return {name: decisive_settings(load_config(name)) for name in names}
-
-
-def _flatten(settings: Flat, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+    return {
+        name: decisive_settings(load_config(name)) for name in filter(is_agent, shipped_presets())
+    }

@@ -12,8 +12,8 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
-from rainbowx import __version__, kernels
-from rainbowx.agent.policy import Policy
+from rainbowx import __version__
+from rainbowx.agent.policy import Policy, member_values
 from rainbowx.errors import RunError
 from rainbowx.store.files import write_atomically
 from rainbowx.store.models import SavedModel
@@ -27,7 +27,7 @@ class _Greedy(nn.Module):
         self.policy = policy
 
     def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        values = self.policy.member_values(obs).mean(0)
+        values = member_values(self.policy.network, self.policy.returns, obs).mean(0)
         return values.argmax(-1), values
 
 
@@ -58,7 +58,7 @@ def export_onnx(model: SavedModel, path: Path, trust_code: bool = False) -> None
     # The tracer would take a batch of one for a constant.
     example = torch.from_numpy(np.zeros((3, spec.history, *spec.frame_shape), spec.dtype))
     try:
-        with kernels.use(False), torch.no_grad(), _quiet():
+        with torch.no_grad(), _quiet():
             program = torch.onnx.export(
                 greedy,
                 (example,),

@@ -16,14 +16,20 @@ def _rename_sittings(arrays: Arrays, details: Details) -> None:
     details["launches"] = details.pop("sittings", [])
 
 
+def _rename_games(arrays: Arrays, details: Details) -> None:
+    progress = details["progress"]
+    progress["episodes_after_warmup"] = progress.pop("games_after_warmup")
+
+
 MIGRATIONS: dict[str, dict[int, list[Callable[[Arrays, Details], None]]]] = {
-    "checkpoint": {1: [_rename_sittings]},
+    "checkpoint": {1: [_rename_sittings, _rename_games]},
     "model": {},
     "record": {1: [_rename_sittings]},
 }
 """For each format and old version, the steps that turn a file's contents into the next version.
 
 A step edits them in place. A checkpoint's arrays have their full names, such as ``learner/...``.
+The learner itself renames the optimiser's state of version 1, since that takes the network.
 """
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rainbowx.config.loading import amend, resolve
-from rainbowx.config.presets import layers
+from rainbowx.config.presets import is_agent
 from rainbowx.config.schema import Config
 from rainbowx.config.text import parse_yaml
 from rainbowx.errors import InputError
@@ -120,13 +120,8 @@ def _configure(choice: Mapping[str, str], presets: Sequence[str], overrides: Set
 
 def _stack(presets: Sequence[str], varied: str) -> list[str]:
     """A varied agent comes before the shared overlays, so they still apply. Others come last."""
-
-    def is_agent(name: str) -> bool:
-        return any(layer.is_agent for layer in layers(name))
-
-    agents = (place for place, name in enumerate(presets, 1) if is_agent(name))
-    place = max(agents, default=0) if is_agent(varied) else len(presets)
-    return [*presets[:place], varied, *presets[place:]]
+    stack = [*presets, varied]
+    return sorted(stack, key=lambda name: not is_agent(name)) if is_agent(varied) else stack
 
 
 def _job(out: Path, config: Config, choice: Mapping[str, str], plain_label: str) -> Job:

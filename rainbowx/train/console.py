@@ -6,7 +6,7 @@ from rainbowx.config.run import AtariEnv
 from rainbowx.config.schema import Config
 from rainbowx.store.metrics import Row, read_metrics
 from rainbowx.train.callbacks import Callback
-from rainbowx.train.progress import Progress
+from rainbowx.train.progress import ProgressDisplay
 from rainbowx.train.trainer import Trainer
 
 
@@ -20,7 +20,7 @@ class Console(Callback):
         config, network, cpu = trainer.config, trainer.loop.policy.network, trainer.cpu
         parameters = sum(parameter.numel() for parameter in network.parameters())
         members = f"{network.members} members, " if network.members > 1 else ""
-        graphs = " with CUDA graphs" if trainer.device.type == "cuda" and config.graphs else ""
+        self._update = trainer.loop.learner.describe()
         budgets = {"steps": config.steps, "updates": config.updates}
         resumed = f", resumed at step {trainer.resumed_from:,}" if trainer.resumed_from else ""
         lines = {
@@ -30,11 +30,12 @@ class Console(Callback):
             f"{config.returns.kind} returns, {parameters:,} parameters",
             "budget": " or ".join(f"{n:,} {unit}" for unit, n in budgets.items() if n)
             + f"; environments: {config.env.count}; seed: {config.seed}",
-            "device": f"{trainer.device}{graphs}; threads: {cpu.threads}; workers: {cpu.workers}",
+            "device": f"{trainer.device}; threads: {cpu.threads}; workers: {cpu.workers}",
+            "update": self._update,
             "folder": f"{trainer.folder.path}{resumed}",
         }
         print("\n".join(f"{name:<9}{text}" for name, text in lines.items()), flush=True)
-        self._progress = Progress()
+        self._progress = ProgressDisplay()
         rows = read_metrics(trainer.folder.metrics)
         self._progress.scores.extend(row["return"] for row in rows if row["kind"] == "episode")
 
@@ -43,11 +44,14 @@ class Console(Callback):
 
     def on_train(self, trainer: Trainer, row: Row) -> None:
         self._progress.show(row["step"], trainer.spent, row["steps_per_second"])
+        if (update := trainer.loop.learner.describe()) != self._update:
+            self._update = update
+            self._progress.say(f"update at step {row['step']:,}: {update}")
 
     def on_evaluation(self, trainer: Trainer, row: Row) -> None:
         self._progress.say(
             f"evaluation at step {row['step']:,}: {row['mean']:,.1f} ± {row['std']:,.1f} "
-            f"over {len(row['returns'])} games"
+            f"over {len(row['returns'])} episodes"
         )
 
     def on_end(self, trainer: Trainer) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from rainbowx.envs.pool import Game
+from rainbowx.envs.pool import Episode
+from rainbowx.nets.linear import noisy_layers
 from rainbowx.store.metrics import MetricsWriter, Row
 from rainbowx.train.loop import Loop
 
@@ -22,7 +23,7 @@ class Window:
     count: int = 0
     sums: dict[str, float] = field(default_factory=dict)
     means: dict[str, float] = field(default_factory=dict)
-    """Those of the last row, which stand until more figures come back."""
+    """Those of the last row, which stand until more metrics come back."""
 
 
 class Journal:
@@ -50,13 +51,15 @@ class Journal:
         self.writer.write(row)
         return row
 
-    def episode(self, game: Game) -> Row:
-        return self.write("episode", {"return": game.score, "length": game.steps, "env": game.env})
+    def episode(self, episode: Episode) -> Row:
+        return self.write(
+            "episode", {"return": episode.score, "length": episode.steps, "env": episode.env}
+        )
 
-    def gather(self, figures: dict[str, float]) -> None:
+    def gather(self, metrics: dict[str, float]) -> None:
         window = self.window
         window.count += 1
-        for name, value in figures.items():
+        for name, value in metrics.items():
             window.sums[name] = window.sums.get(name, 0.0) + value
 
     def train_row_is_due(self) -> bool:
@@ -89,8 +92,8 @@ class Journal:
 
     @torch.no_grad()
     def _mean_sigma(self) -> float | None:
-        layers = self._loop.policy.network.head.layers
-        sigmas = [layer.weight_sigma for layer in layers if layer.noise_size]
+        layers = noisy_layers(self._loop.policy.network.head.layers)
+        sigmas = [layer.weight_sigma for layer in layers]
         if not sigmas:
             return None
         total = torch.stack([sigma.abs().sum() for sigma in sigmas]).sum()

@@ -18,7 +18,7 @@ from rainbowx.config.schema import Config
 from rainbowx.config.seeds import Stream, derive
 from rainbowx.device.backends import Backend
 from rainbowx.device.crowding import CrowdWatch
-from rainbowx.envs.pool import EnvPool, Game, Step
+from rainbowx.envs.pool import EnvPool, Episode, Step
 from rainbowx.store.checkpoint import Checkpoint
 from rainbowx.store.models import finite_arrays, read_model
 from rainbowx.system.machine import cpu_budget
@@ -38,7 +38,7 @@ class Progress:
     warmup_steps: int
     step: int = 0
     """Agent steps over all environments, those under way included."""
-    games_after_warmup: int = 0
+    episodes_after_warmup: int = 0
     target_periods: int = 0
 
 
@@ -57,10 +57,9 @@ class Loop:
         if saved is None and config.initial.model:
             read_model(config.initial.model).load_into(self.policy.network)
         self.replay = initial_replay(config, self.spec) if saved is None else saved.replay
-        self.replay.threads = torch.get_num_threads()
-        if not backend.shares_host_memory:
-            self.replay.threads = min(MOST_SAMPLING_THREADS, cpu_budget())
-        self._on_cpu, self._crowd = backend.shares_host_memory, CrowdWatch()
+        self._on_cpu, self._crowd = backend.device.type == "cpu", CrowdWatch()
+        spare_threads = min(MOST_SAMPLING_THREADS, cpu_budget())
+        self.replay.threads = torch.get_num_threads() if self._on_cpu else spare_threads
         self.learner = build_learner(config, self.policy, self.replay, backend)
         noisy, seed = config.exploration.kind != "greedy", derive(config.seed, Stream.ACTOR)
         self.actor = Actor(self.policy, backend, envs.count, self.spec.dtype, noisy, seed)
@@ -71,11 +70,11 @@ class Loop:
         if saved is not None:
             self._restore(saved)
 
-    def advance(self, on_update: OnUpdate = lambda figures: None) -> list[Game]:
+    def advance(self, on_update: OnUpdate = lambda metrics: None) -> list[Episode]:
         """Step every environment once, and make the updates that this earns.
 
         With a lag, the updates run while the environments step, and so do not see that step.
-        Returns the games that ended.
+        Returns the episodes that ended.
         """
         actions = self._act()
         self.envs.send(actions)
@@ -83,9 +82,9 @@ class Loop:
         if self.config.learning.lag:
             self._learn(on_update)
             return self._store(actions, self.envs.receive())
-        games = self._store(actions, self.envs.receive())
+        episodes = self._store(actions, self.envs.receive())
         self._learn(on_update)
-        return games
+        return episodes
 
     def clock(self, unit: Unit) -> int:
         return self.progress.step if unit == "steps" else self.learner.updates
@@ -125,19 +124,19 @@ class Loop:
             return softmax(values, self.scheduled(exploration.temperature), self._rng)
         return epsilon_greedy(values, epsilon, self._rng)
 
-    def _store(self, actions: np.ndarray, step: Step) -> list[Game]:
+    def _store(self, actions: np.ndarray, step: Step) -> list[Episode]:
         if self.config.learning.enabled:
             self.replay.add(
                 step.obs, actions, step.reward, step.next_obs, step.terminated, step.truncated
             )
         if self.progress.step > self.progress.warmup_steps:
-            self.progress.games_after_warmup += len(step.games)
+            self.progress.episodes_after_warmup += len(step.games)
         return step.games
 
     def _updates_earned(self) -> int:
         ratio, progress = self._ratio, self.progress
         if isinstance(ratio, str):
-            earned = progress.games_after_warmup
+            earned = progress.episodes_after_warmup
         else:
             earned = (progress.step - progress.warmup_steps) * ratio.denominator // ratio.numerator
         return min(earned, self.config.updates or earned)
@@ -153,13 +152,13 @@ class Loop:
             rate = self.scheduled(config.optimizer.learning_rate)
             # The first update also records or compiles, on one thread.
             with self._crowd.watching() if learner.updates and self._on_cpu else nullcontext():
-                figures = learner.update(rate, self.scheduled(config.replay.beta))
+                metrics = learner.update(rate, self.scheduled(config.replay.beta))
             if not isinstance(target := config.target, agent.NoTarget):
                 periods = self.clock(target.unit) // target.period
                 if periods > self.progress.target_periods:
                     learner.update_target(target.rate if target.kind == "polyak" else 1.0)
                 self.progress.target_periods = periods
-            on_update(figures)
+            on_update(metrics)
 
     def _begin_learning(self) -> None:
         config = self.config
@@ -172,7 +171,7 @@ class Loop:
     def _fit_input(self) -> None:
         layer = self.policy.network.input
         batches = (self.replay.sample(INPUT_BATCH_SIZE).obs[:, -1] for _ in range(INPUT_BATCHES))
-        summaries = [(own.mean(0, dtype=float), own.min(0), own.max(0)) for own in batches]
+        summaries = [(obs.mean(0, dtype=float), obs.min(0), obs.max(0)) for obs in batches]
         means, lows, highs = torch.from_numpy(np.array(summaries, float)).unbind(1)
         if layer.center is not None:
             # A whole-numbered centre leaves a still background at exactly zero.

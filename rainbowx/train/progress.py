@@ -12,7 +12,7 @@ LINE_PERIOD_SECONDS = 10
 _BAR = "{percentage:3.0f}%|{bar}| {desc}"
 
 
-class Progress:
+class ProgressDisplay:
     """Shows how far a run is, its speed, its recent score and the time left."""
 
     def __init__(self) -> None:

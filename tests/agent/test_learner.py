@@ -11,7 +11,7 @@ from rainbowx.learning import passes, returns
 from rainbowx.learning.bootstrap import Munchausen
 from rainbowx.learning.objective import Ensemble
 from rainbowx.learning.optimizers import Adam, CenteredRmsProp
-from rainbowx.nets.encoders import ImpalaEncoder
+from rainbowx.nets.encoders import impala_encoder
 from tests.learning.building import build_learner, build_replay, weights
 from tests.reference.rainbow import Recipe
 
@@ -162,7 +162,7 @@ def test_a_shared_gradient_is_clipped_once(optimizer, scope, compiled):
 
 
 def test_spectral_norm_advances_in_updates_and_not_in_acting():
-    learner = build_learner(SMALL, encoder=lambda shape: ImpalaEncoder(shape, 1))
+    learner = build_learner(SMALL, encoder=lambda shape: impala_encoder(shape, 1, True, 6))
     network = learner.policy.network
     name = next(name for name, _ in network.named_buffers() if name.endswith("._u"))
     before = network.get_buffer(name).clone()

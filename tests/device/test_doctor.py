@@ -1,3 +1,4 @@
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +16,7 @@ def test_it_describes_the_machine(cli):
     code, out, _ = cli("doctor", "--device", "cpu")
     shown = {line[:13].strip(): line[13:] for line in out.splitlines()}
     assert code == 0
-    assert (shown["torch"], shown["vector path"]) == (torch.__version__, vector_path())
+    assert (shown["torch"], shown["vector path"]) == (version("torch"), vector_path())
     assert shown["CPU budget"].startswith(f"{cpu_budget()} core")
     assert shown["device"].startswith("cpu")
     assert "CUDA graphs" not in shown

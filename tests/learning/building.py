@@ -13,7 +13,7 @@ from rainbowx.learning import auxiliary, bootstrap, returns
 from rainbowx.learning.advantage import AdvantageLearning
 from rainbowx.learning.objective import Ensemble
 from rainbowx.learning.optimizers import Adam
-from rainbowx.nets.encoders import ConvEncoder
+from rainbowx.nets.encoders import conv_encoder
 from rainbowx.nets.heads import HeadShape
 from rainbowx.nets.network import Network
 from tests.reference.networks import mean_frame
@@ -73,7 +73,7 @@ def build_learner(r, replay=None, encoder=None, weights_seed=0, input_scale=1 / 
     network = Network(
         (replay.history, *replay.frame_shape),
         r.actions,
-        encoder or partial(ConvEncoder, layers=r.convolutions),
+        encoder or partial(conv_encoder, layers=r.convolutions),
         HeadShape(r.hidden, r.dueling, r.sigma if r.noisy else None, r.layer_norm),
         kind.outputs,
         kind.cosines,

@@ -6,7 +6,7 @@ import torch
 from rainbowx import kernels
 from rainbowx.learning.decay import Decaying
 from rainbowx.learning.optimizers import Adam
-from rainbowx.nets.encoders import ConvEncoder
+from rainbowx.nets.encoders import conv_encoder
 from rainbowx.nets.heads import HeadShape
 from rainbowx.nets.linear import draw_noise
 from rainbowx.nets.network import Network
@@ -17,7 +17,7 @@ from rainbowx.nets.network import Network
 def test_weights_and_sigma_shrink_once_a_step_and_nothing_else_does(compiled, given_gradients):
     torch.manual_seed(0)
     head = HeadShape(16, "shared", 0.5, layer_norm=True)
-    ours = Network((4, 12, 12), 3, lambda shape: ConvEncoder(shape, [(16, 4, 4)]), head, 5)
+    ours = Network((4, 12, 12), 3, lambda shape: conv_encoder(shape, [(16, 4, 4)]), head, 5)
     theirs = deepcopy(ours)
     optimizer = Decaying(Adam(0.01, clip=None), ours, weight_decay=2, sigma_decay=30)
     optimizer.attach(list(ours.parameters()))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rainbowx.errors import InputError
-from rainbowx.nets.encoders import DATA_EFFICIENT, NATURE, ConvEncoder, ImpalaEncoder
+from rainbowx.nets.encoders import DATA_EFFICIENT, NATURE, conv_encoder, impala_encoder
 from rainbowx.nets.heads import HeadShape
 from rainbowx.nets.inputs import InputLayer
 from rainbowx.nets.linear import Linear
@@ -19,9 +19,9 @@ STACK = (4, 84, 84)
 @pytest.mark.parametrize(
     ("encoder", "encoded"),
     [
-        (partial(ConvEncoder, layers=NATURE), (64, 7, 7)),
-        (partial(ConvEncoder, layers=DATA_EFFICIENT), (64, 3, 3)),
-        (ImpalaEncoder, (64, 6, 6)),
+        (partial(conv_encoder, layers=NATURE), (64, 7, 7)),
+        (partial(conv_encoder, layers=DATA_EFFICIENT), (64, 3, 3)),
+        (impala_encoder, (64, 6, 6)),
     ],
 )
 def test_published_feature_maps(encoder, encoded):
@@ -29,7 +29,7 @@ def test_published_feature_maps(encoder, encoded):
 
 
 def test_members_have_the_published_size_and_start_apart():
-    encoder = partial(ConvEncoder, layers=DATA_EFFICIENT)
+    encoder = partial(conv_encoder, layers=DATA_EFFICIENT)
     network = Network(STACK, 6, encoder, HeadShape(256), 51, members=2)
     assert sum(parameter.numel() for parameter in network.parameters()) == 2 * 828_842
     first, second = (next(encoder.parameters()) for encoder in network.encoders)
@@ -38,7 +38,7 @@ def test_members_have_the_published_size_and_start_apart():
 
 
 def test_only_the_residual_convolutions_have_spectral_norm():
-    names = [name for name, _ in ImpalaEncoder(STACK).named_parameters()]
+    names = [name for name, _ in impala_encoder(STACK).named_parameters()]
     weights = [name for name in names if "weight" in name]
     assert (len(weights), sum("parametrizations" in name for name in weights)) == (15, 12)
 
@@ -64,4 +64,4 @@ def test_inputs_are_centred_and_scaled_in_a_copy(frame):
 
 def test_frames_too_small_for_the_convolutions_are_refused():
     with pytest.raises(InputError, match="35×84 are too small"):
-        ConvEncoder((4, 35, 84))
+        conv_encoder((4, 35, 84))
