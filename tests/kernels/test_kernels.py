@@ -1,6 +1,8 @@
-"""Each kernel equals the portable path, in values and in gradients."""
+"""Each kernel equals plain PyTorch, in values and in gradients."""
 
 from copy import deepcopy
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -10,14 +12,15 @@ from hypothesis import strategies as st
 from torch import nn
 
 from rainbowx import _kernels, kernels
-from rainbowx.kernels.convolution import Stage
 from rainbowx.kernels.linear import Factors
+from rainbowx.kernels.stacks import Stage
 from rainbowx.learning.optimizers import Adam
 from rainbowx.learning.returns import Quantile, Target
-from rainbowx.nets.encoders import DATA_EFFICIENT, NATURE, ConvEncoder, ImpalaEncoder
-from rainbowx.nets.heads import Head, HeadShape
-from rainbowx.nets.inputs import Inputs
-from rainbowx.nets.linear import Linear, bind_all, draw_noise
+from rainbowx.nets.encoders import DATA_EFFICIENT, NATURE, conv_encoder, impala_encoder
+from rainbowx.nets.heads import HeadShape, LayerNormReLU
+from rainbowx.nets.linear import Linear, apply_layer, draw_noise
+from rainbowx.nets.network import Network
+from tests.kernels.comparing import assert_agree, both_ways, launches
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 
@@ -28,24 +31,13 @@ def restore_threads():
     torch.set_num_threads(1)
 
 
-def both_ways(function, leaves):
-    """The output and the gradients of a random projection of it: with kernels, and without."""
-    results = []
-    for enabled in (True, False):
-        with kernels.use(enabled):
-            output = function()
-        direction = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
-        results.append(
-            [output, *(torch.autograd.grad(output, leaves, direction) if leaves else ())]
-        )
-    return results
+def network_of(encoder, shape, centered=False):
+    return Network(shape[1:], 2, encoder, HeadShape(4), 1, input_scale=1 / 64, centered=centered)
 
 
-def assert_agree(ours, portable):
-    for mine, theirs in zip(ours, portable, strict=True):
-        torch.testing.assert_close(
-            mine, theirs, rtol=1e-4, atol=1e-5 * (1 + theirs.abs().max().item())
-        )
+def encode_both_ways(network, obs):
+    leaves = [*network.encoders.parameters()]
+    return both_ways(network, lambda: network.encode(obs)[0], leaves, "forward")
 
 
 @seeded
@@ -65,7 +57,7 @@ def test_linear(sizes, draws, threads):
     noise = torch.randn(members, draws, inputs + outputs) if draws else None
     with torch.set_grad_enabled(draws <= 1):
         leaves = [x, *layer.parameters()] if draws <= 1 else []
-        assert_agree(*both_ways(lambda: layer.bind(noise)(x), leaves))
+        assert_agree(*both_ways(layer, lambda: layer(x, noise), leaves, "linear"))
 
 
 @seeded
@@ -90,21 +82,22 @@ def test_linear(sizes, draws, threads):
 def test_convolutions(layers, shape, moving, centered, dtype, threads):
     torch.manual_seed(0)
     torch.set_num_threads(threads)
-    encoder = ConvEncoder(shape[1:], layers).to(memory_format=torch.channels_last)
+    network = network_of(partial(conv_encoder, layers=layers), shape, centered)
     background = torch.randint(2, shape[-1:]).expand(shape) * 90
     raw = torch.where(torch.rand(shape) < moving, torch.randint(256, shape), background).to(dtype)
-    center = torch.randint(256, shape[1:]).float() if centered else None
-    assert_agree(*both_ways(lambda: encoder(Inputs(raw, center, 1 / 64)), [*encoder.parameters()]))
+    if centered:
+        network.input.center.copy_(torch.randint(256, shape[1:]))
+    assert_agree(*encode_both_ways(network, raw))
 
 
 @pytest.mark.parametrize("shape", [(1, 5, 128), (3, 2, 37), (2, 1, 1)])
 def test_layer_norm(shape):
     torch.manual_seed(0)
-    norm = Head(shape[0], 1, 1, 1, HeadShape(shape[2], layer_norm=True)).norms[0]
+    norm = LayerNormReLU(shape[0], shape[2])
     for parameter in norm.parameters():
         nn.init.normal_(parameter)
     x = (torch.randn(shape) + 3).requires_grad_()
-    assert_agree(*both_ways(lambda: norm(x), [x, *norm.parameters()]))
+    assert_agree(*both_ways(norm, lambda: norm(x), [x, *norm.parameters()], "layer_norm"))
 
 
 @pytest.mark.parametrize("pool", [None, 2])
@@ -113,36 +106,41 @@ def test_impala(pool, moving, threads):
     torch.manual_seed(0)
     torch.set_num_threads(threads)
     shape = (4, 3, 21, 30)
-    encoder = ImpalaEncoder(shape[1:], 1, pool=pool).eval()
+    network = network_of(partial(impala_encoder, width=1, spectral=True, pool=pool), shape)
     raw = torch.where(torch.rand(shape) < moving, torch.randint(256, shape), 90).byte()
-    assert_agree(*both_ways(lambda: encoder(Inputs(raw, None, 1 / 64)), [*encoder.parameters()]))
+    assert_agree(*encode_both_ways(network, raw))
 
 
 def test_an_image_gets_its_gradient():
     image = torch.rand(1, 4, 36, 36, requires_grad=True)
-    ConvEncoder((4, 36, 36))(Inputs(image, None, 1.0)).sum().backward()
+    network = network_of(conv_encoder, image.shape)
+    with kernels.accelerate(network):
+        network.encode(image)[0].sum().backward()
     assert image.grad.any()
 
 
 def test_equal_fields_are_convolved_once():
-    torch.set_num_threads(1)
     raw = torch.zeros(8, 4, 84, 84, dtype=torch.uint8)
     raw[3, 0, 0, 0] = 1
-    assert Inputs(raw, None, 1.0).patches(
-        (Stage(8, 4), Stage(4, 2), Stage(3, 1))
-    ).search.distinct == [2, 2, 2]
+    network = network_of(conv_encoder, raw.shape)
+    with kernels.accelerate(network), launches() as calls:
+        network.encode(raw)
+    [(_, patches, *_)] = calls["forward"]
+    assert patches.distinct == [2, 2, 2]
 
 
 def train_both_ways(model, loss_of, clip=(None, "global"), steps=5):
     """Weights, norms and moments after some steps of Adam: with kernels, and without."""
     results = []
     for enabled in (True, False):
-        own, optimizer = deepcopy(model), Adam(1e-3, (0.9, 0.99), *clip)
-        optimizer.attach(list(own.parameters()))
+        copy, optimizer = deepcopy(model), Adam(1e-3, (0.9, 0.99), *clip)
+        optimizer.attach(list(copy.parameters()))
         torch.manual_seed(1)
-        with kernels.use(enabled):
-            norms = [optimizer.minimize(loss_of(own), torch.tensor(1e-3)) for _ in range(steps)]
-        results.append([*own.parameters(), *norms, *optimizer.state().values()])
+        accelerated = kernels.accelerate(copy, optimizer, built_in=True)
+        with kernels.use(enabled), accelerated, launches() as calls:
+            norms = [optimizer.minimize(loss_of(copy), torch.tensor(1e-3)) for _ in range(steps)]
+        assert ("adam" in calls) == enabled
+        results.append([*copy.parameters(), *norms, *chain(*optimizer.state.values())])
     return results
 
 
@@ -158,7 +156,7 @@ def test_adam(clip):
     torch.manual_seed(0)
     filters = torch.randn(5, 4, 3, 3).contiguous(memory_format=torch.channels_last)
     model = nn.ParameterList([torch.randn(1), torch.randn(3, 30001), filters, torch.ones(2)])
-    assert_agree(*train_both_ways(model, lambda own: sum(map(project, own[:3])), clip))
+    assert_agree(*train_both_ways(model, lambda copy: sum(map(project, copy[:3])), clip))
 
 
 @pytest.mark.parametrize("clip", CLIPS)
@@ -167,13 +165,12 @@ def test_adam_on_factored_gradients(clip, members, sigma, threads, monkeypatch):
     torch.manual_seed(0)
     torch.set_num_threads(threads)
     monkeypatch.delattr(Factors, "multiplied")
-    model = nn.ModuleList(
-        [Linear(members, 300, 139, sigma), Linear(members, 139, 70, sigma, rectified=True)]
-    )
+    model = nn.ModuleList([Linear(members, 300, 139, sigma), Linear(members, 139, 70, sigma)])
 
     def loss_of(layers):
-        first, second = bind_all(layers, draw_noise(layers, 1, torch.default_generator))
-        return project(second(first(torch.randn(members, 7, 300)).relu()))
+        noise = draw_noise(layers, 1, torch.default_generator)
+        hidden = apply_layer(layers[0], torch.randn(members, 7, 300), noise).relu()
+        return project(apply_layer(layers[1], hidden, noise))
 
     assert_agree(*train_both_ways(model, loss_of, clip))
 
@@ -181,7 +178,7 @@ def test_adam_on_factored_gradients(clip, members, sigma, threads, monkeypatch):
 @pytest.mark.parametrize("penalty", [False, True])
 def test_a_weight_that_is_used_twice_gets_both_gradients(penalty):
     def loss_of(layer):
-        first, second = (project(layer.bind(None)(torch.randn(1, 2, 80))) for _ in range(2))
+        first, second = (project(layer(torch.randn(1, 2, 80))) for _ in range(2))
         return first + (layer.weight.square().sum() if penalty else second)
 
     assert_agree(*train_both_ways(Linear(1, 80, 80), loss_of))
@@ -191,9 +188,7 @@ def test_the_norm_of_rows_that_nearly_cancel_is_right():
     torch.manual_seed(0)
     x, direction = torch.rand(3000) + 0.05 * torch.randn(1, 32, 3000), torch.randn(1, 32, 200)
     direction -= direction.mean(1, keepdim=True)
-    results = train_both_ways(
-        Linear(1, 3000, 200), lambda own: (own.bind(None)(x) * direction).sum()
-    )
+    results = train_both_ways(Linear(1, 3000, 200), lambda layer: (layer(x) * direction).sum())
     assert_agree(*results)
 
 
@@ -201,8 +196,9 @@ def test_moments_of_a_dead_unit_never_become_denormal():
     optimizer, weight = Adam(betas=(0.5, 0.5)), nn.Parameter(torch.zeros(20))
     optimizer.attach([weight])
     for step in range(150):
-        optimizer.minimize(weight.sum() * (step == 0), torch.tensor(0.1))
-        for moment in optimizer.first[0][0], optimizer.second[0][0]:
+        with kernels.accelerate(optimizer):
+            optimizer.minimize(weight.sum() * (step == 0), torch.tensor(0.1))
+        for moment in optimizer.state[weight].exp_avg[0], optimizer.state[weight].exp_avg_sq[0]:
             assert moment == 0 or moment >= torch.finfo().tiny
 
 
@@ -213,29 +209,35 @@ def test_moments_of_a_dead_unit_never_become_denormal():
     threads=st.integers(1, 3),
 )
 def test_quantile_loss(sizes, kappa, threads):
-    members, rows, count, goals = sizes
+    members, rows, count, targets = sizes
     torch.manual_seed(0)
     torch.set_num_threads(threads)
     raw, fractions = torch.randn(members, rows, count, requires_grad=True), torch.rand(rows, count)
-    target = Target(*torch.randn(2, members, rows), torch.randn(members, rows, goals))
+    target = Target(*torch.randn(2, members, rows), torch.randn(members, rows, targets))
     returns = Quantile(count, kappa, "error")
-    assert_agree(*both_ways(lambda: torch.stack(returns.loss(raw, target, fractions)), [raw]))
+
+    def losses_and_errors():
+        return torch.stack(returns.loss(raw, target, fractions))
+
+    assert_agree(*both_ways(returns, losses_and_errors, [raw], "quantile_loss"))
 
 
 def test_a_parameter_with_gaps_is_refused():
     with pytest.raises(ValueError, match="gaps"):
-        Adam().attach([torch.zeros(4, 6)[:, :3]])
+        Adam().attach([torch.zeros(4, 6)[:, :3].requires_grad_()])
 
 
 def test_nan_is_not_skipped_as_a_zero():
-    x = torch.zeros(1, 2, 9)
+    layer, x = Linear(1, 9, 3), torch.zeros(1, 2, 9)
     x[0, 1, 4] = torch.nan
-    assert Linear(1, 9, 3).bind(None)(x).isnan()[0].tolist() == [[False] * 3, [True] * 3]
+    with kernels.accelerate(layer):
+        assert layer(x).isnan()[0].tolist() == [[False] * 3, [True] * 3]
 
 
 def test_a_weight_changed_before_the_backward_pass_is_an_error():
     layer = Linear(1, 4, 3)
-    y = layer.bind(None)(torch.ones(1, 2, 4))
+    with kernels.accelerate(layer):
+        y = layer(torch.ones(1, 2, 4))
     with torch.no_grad():
         layer.weight.add_(1)
     with pytest.raises(RuntimeError, match="inplace"):
@@ -244,23 +246,27 @@ def test_a_weight_changed_before_the_backward_pass_is_an_error():
 
 def test_a_pass_repeats_bit_for_bit_on_several_threads():
     torch.set_num_threads(3)
-    encoder, layer = ConvEncoder((4, 52, 52)), Linear(1, 576, 200, 0.5)
     raw, noise = torch.randint(256, (16, 4, 52, 52)).byte(), torch.randn(1, 1, 776)
+    network, layer = network_of(conv_encoder, raw.shape), Linear(1, 576, 200, 0.5)
+    leaves = [*network.encoders.parameters(), *layer.parameters()]
 
     def gradients():
-        y = layer.bind(noise)(encoder(Inputs(raw, None, 1 / 255)).reshape(1, 16, -1))
-        return torch.autograd.grad(y.square().sum(), [*encoder.parameters(), *layer.parameters()])
+        with kernels.accelerate(network, layer):
+            y = layer(network.encode(raw)[0].reshape(1, 16, -1), noise)
+        return torch.autograd.grad(y.square().sum(), leaves)
 
     assert all(map(torch.equal, gradients(), gradients()))
 
 
 def test_autocast_and_the_switch_leave_the_work_to_pytorch():
-    encoder, inputs = ConvEncoder((4, 36, 36)), Inputs(torch.ones(2, 4, 36, 36).byte(), None, 1.0)
-    assert encoder(inputs).grad_fn.name() == "_ConvolveBackward"
-    with kernels.use(False):
-        assert encoder(inputs).grad_fn.name() != "_ConvolveBackward"
-    with torch.autocast("cpu"):
-        assert encoder(inputs).dtype == torch.bfloat16
+    obs = torch.ones(2, 4, 36, 36).byte()
+    network = network_of(conv_encoder, obs.shape)
+    with kernels.accelerate(network):
+        assert network.encode(obs)[0].grad_fn.name() == "_ConvolveBackward"
+        with kernels.use(False):
+            assert network.encode(obs)[0].grad_fn.name() != "_ConvolveBackward"
+        with torch.autocast("cpu"):
+            assert network.encode(obs)[0].dtype == torch.bfloat16
 
 
 def floats(*shape):
@@ -268,8 +274,8 @@ def floats(*shape):
 
 
 def forward(threads=1, noise=None, **changed):
-    own = {"x": floats(1, 2, 3), "weight": floats(1, 3, 4), "y": floats(1, 2, 4)} | changed
-    _kernels.linear(threads, own["x"], noise, [own["weight"]], [floats(1, 1, 4)], own["y"])
+    arrays = {"x": floats(1, 2, 3), "weight": floats(1, 3, 4), "y": floats(1, 2, 4)} | changed
+    _kernels.linear(threads, arrays["x"], noise, [arrays["weight"]], [floats(1, 1, 4)], arrays["y"])
 
 
 def found(dtype=np.uint8, center=None, stages=None):
@@ -289,7 +295,7 @@ def backward_with_other_filters():
 
 
 def adam(plain=(), factored=()):
-    _kernels.adam(1, plain, factored, floats(), floats(), 0, 0, 1, None, False, floats())
+    _kernels.adam(1, plain, factored, floats(), 0, 0, 1, None, False, floats())
 
 
 @pytest.mark.parametrize(
@@ -301,8 +307,10 @@ def adam(plain=(), factored=()):
         lambda: forward(y=floats(1, 1, 4)),
         lambda: forward(noise=floats(1, 1, 7)),
         lambda: forward(threads=0),
-        lambda: adam([[floats(3), *[floats(2)] * 3]]),
-        lambda: adam(factored=[(floats(1, 2, 3), None, floats(1, 2, 4), [floats(11)] * 3)]),
+        lambda: adam([[floats(3), *[floats(2)] * 3, floats(1)]]),
+        lambda: adam(
+            factored=[(floats(1, 2, 3), None, floats(1, 2, 4), [*[floats(11)] * 3, floats(1)])]
+        ),
         lambda: found(stages=[Stage(9, 1)]),
         lambda: found(stages=[Stage(3, 1, 2)]),
         lambda: found(stages=[Stage(2, 2, pools=True)]),

@@ -83,7 +83,7 @@ def build_learner(r, replay=None, encoder=None, weights_seed=0, input_scale=1 / 
     )
     if r.centered:
         network.input.set_center(mean_frame(r))
-    tasks = [{name: TASKS[name](network) for name in own} for own in r.tasks]
+    tasks = [{name: TASKS[name](network) for name in names} for names in r.tasks]
     defaults = {
         "batch_size": r.batch_size,
         "bootstrap": build_bootstrap(r),
@@ -104,7 +104,7 @@ def as_reference(named):
             renamed[f"members.{match[1]}.torso.{match[2]}"] = tensor
         elif name.startswith("network.head."):
             tail = name.removeprefix("network.head.").replace(".linear", "")
-            renamed |= {f"members.{m}.{tail}": unrow(name, own) for m, own in enumerate(tensor)}
+            renamed |= {f"members.{m}.{tail}": unrow(name, row) for m, row in enumerate(tensor)}
         elif ".output." in name:
             renamed[name] = unrow(name, tensor[0])
         else:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rainbowx.errors import InputError
-from rainbowx.nets.encoders import DATA_EFFICIENT, MlpEncoder
+from rainbowx.nets.encoders import DATA_EFFICIENT, mlp_encoder
 from tests.learning.building import build_learner, build_replay
 from tests.reference.rainbow import Recipe
 
@@ -13,7 +13,7 @@ from tests.reference.rainbow import Recipe
 @pytest.fixture(scope="module")
 def tasks():
     recipe = Recipe(side=84, convolutions=DATA_EFFICIENT, tasks=(("cr", "ci", "mc"),))
-    return build_learner(recipe).objective.ensemble.tasks[0]
+    return dict(zip(recipe.tasks[0], build_learner(recipe).objective.online.tasks, strict=True))
 
 
 def test_known_histograms(tasks):
@@ -37,18 +37,18 @@ def test_terminal_steps_teach_nothing_about_the_next_state():
     recipe = Recipe(tasks=(("id", "ci", "mc", "lns", "cr"),))
     replay, obs = build_replay(recipe), np.full((4, 28, 28), 200, np.uint8)
     replay.add(obs, 1, 1.0, obs // 2, True, False)
-    figures = build_learner(recipe, replay).update(1e-3)
-    assert [figures[f"loss_{name}_0"] for name in ("id", "ci", "mc", "lns")] == [0] * 4
-    assert figures["loss_cr_0"] > 0
+    metrics = build_learner(recipe, replay).update(1e-3)
+    assert [metrics[f"loss_{name}_0"] for name in ("id", "ci", "mc", "lns")] == [0] * 4
+    assert metrics["loss_cr_0"] > 0
 
 
 def test_the_logged_losses_add_up():
-    figures = build_learner(Recipe(members=2, tasks=(("id", "cr"), ("mc",)))).update(1e-3)
-    parts = {name: value for name, value in figures.items() if name.startswith("loss_")}
+    metrics = build_learner(Recipe(members=2, tasks=(("id", "cr"), ("mc",)))).update(1e-3)
+    parts = {name: value for name, value in metrics.items() if name.startswith("loss_")}
     assert set(parts) == {"loss_member_0", "loss_member_1", "loss_id_0", "loss_cr_0", "loss_mc_1"}
-    assert sum(parts.values()) == pytest.approx(figures["loss"])
+    assert sum(parts.values()) == pytest.approx(metrics["loss"])
 
 
 def test_the_latent_model_needs_a_feature_map():
     with pytest.raises(InputError, match="needs an encoder that gives"):
-        build_learner(Recipe(tasks=(("lns",),)), encoder=lambda _: MlpEncoder(4 * 28 * 28, [8]))
+        build_learner(Recipe(tasks=(("lns",),)), encoder=lambda shape: mlp_encoder(shape, [8]))

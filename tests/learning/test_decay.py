@@ -12,9 +12,9 @@ from rainbowx.nets.linear import draw_noise
 from rainbowx.nets.network import Network
 
 
-@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("use_kernels", [True, False])
 @pytest.mark.parametrize("given_gradients", [True, False])
-def test_weights_and_sigma_shrink_once_a_step_and_nothing_else_does(compiled, given_gradients):
+def test_weights_and_sigma_shrink_once_a_step_and_nothing_else_does(use_kernels, given_gradients):
     torch.manual_seed(0)
     head = HeadShape(16, "shared", 0.5, layer_norm=True)
     ours = Network((4, 12, 12), 3, lambda shape: conv_encoder(shape, [(16, 4, 4)]), head, 5)
@@ -26,7 +26,7 @@ def test_weights_and_sigma_shrink_once_a_step_and_nothing_else_does(compiled, gi
 
     for rate in (1e-2, 3e-3, 1e-3):
         noise = draw_noise(ours.head.layers, 1, torch.default_generator)
-        with kernels.use(compiled):
+        with kernels.use(use_kernels), kernels.accelerate(ours, optimizer, built_in=True):
             loss = ours(obs, noise).square().mean()
             if given_gradients:
                 optimizer.step(optimizer.gradients(loss), torch.tensor(rate))
@@ -34,8 +34,8 @@ def test_weights_and_sigma_shrink_once_a_step_and_nothing_else_does(compiled, gi
                 optimizer.minimize(loss, torch.tensor(rate))
         reference.param_groups[0]["lr"] = rate
         reference.zero_grad()
-        with kernels.use(False):
-            theirs(obs, noise).square().mean().backward()
+        same_noise = dict(zip(theirs.head.layers, noise.values(), strict=True))
+        theirs(obs, same_noise).square().mean().backward()
         reference.step()
         with torch.no_grad():
             theirs.encoders[0].layers[0].weight *= 1 - 2 * rate
@@ -44,4 +44,4 @@ def test_weights_and_sigma_shrink_once_a_step_and_nothing_else_does(compiled, gi
                 layer.weight_sigma *= 1 - 30 * rate
                 layer.bias_sigma *= 1 - 30 * rate
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
-    assert optimizer.state()["count"] == 3
+    assert [moments.step for moments in optimizer.state.values()] == [3] * len(reference.state)

@@ -6,13 +6,14 @@ pays 0 or 2, with equal chances, and action 1 pays 0.5.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 from rainbowx.learning.optimizers import Adam
-from rainbowx.nets.encoders import MlpEncoder
+from rainbowx.nets.encoders import mlp_encoder
 from tests.learning.building import build_learner, build_replay
 from tests.reference.rainbow import Recipe
 
@@ -79,7 +80,12 @@ def train(recipe, rate, updates=UPDATES):
     for state, action, reward, ends in STEPS:
         replay.add(STATES[state], action, reward, STATES[1], ends, not ends)
     learner = build_learner(
-        recipe, replay, lambda _: MlpEncoder(2, [32]), input_scale=1, optimizer=Adam(1e-6), lag=1
+        recipe,
+        replay,
+        partial(mlp_encoder, layers=[32]),
+        input_scale=1,
+        optimizer=Adam(1e-6),
+        lag=1,
     )
     for update in range(updates):
         learner.update(rate * (1 - update / updates), beta=1.0)

@@ -4,6 +4,7 @@ from torch.nn.utils import clip_grad_norm_
 
 from rainbowx import kernels
 from rainbowx.learning.optimizers import Adam, CenteredRmsProp
+from tests.kernels.comparing import launches
 
 SHAPES = [(8, 4, 3, 3), (1, 37, 5), (3,)]
 CLIPS = [(None, "global"), (2.0, "global"), (2.0, "tensor")]
@@ -27,10 +28,11 @@ class PlainRmsProp:
             parameter -= self.param_groups[0]["lr"] * g / spread
 
 
-@pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize(("clip", "scope"), CLIPS)
-@pytest.mark.parametrize("kind", ["adam", "rmsprop"])
-def test_steps_follow_the_formulas(kind, clip, scope, compiled):
+@pytest.mark.parametrize(
+    ("kind", "by_kernel"), [("adam", True), ("adam", False), ("rmsprop", False)]
+)
+def test_steps_follow_the_formulas(kind, clip, scope, by_kernel):
     torch.manual_seed(0)
     theirs = [torch.randn(shape, requires_grad=True) for shape in SHAPES]
     ours = [parameter.detach().clone() for parameter in theirs]
@@ -42,14 +44,19 @@ def test_steps_follow_the_formulas(kind, clip, scope, compiled):
     else:
         optimizer = CenteredRmsProp(0.01, 0.9, clip, scope)
         reference = PlainRmsProp(theirs, 0.01, 0.9)
-    optimizer.attach(ours)
+    optimizer.attach([parameter.requires_grad_() for parameter in ours])
 
     for step in range(20):
         rate = reference.param_groups[0]["lr"] = 0.1 / (step + 1)
         for parameter in theirs:
             parameter.grad = torch.randn_like(parameter) * (1 if step % 2 else 0.01)
         expected_norm = torch.cat([parameter.grad.flatten() for parameter in theirs]).norm()
-        with kernels.use(compiled):
+        if by_kernel:
+            loss = sum((a * b.grad).sum() for a, b in zip(ours, theirs, strict=True))
+            with kernels.accelerate(optimizer), launches() as calls:
+                norm = optimizer.minimize(loss, torch.tensor(rate))
+            assert "adam" in calls
+        else:
             norm = optimizer.step([p.grad.clone() for p in theirs], torch.tensor(rate))
         for group in [] if clip is None else [theirs] if scope == "global" else theirs:
             clip_grad_norm_(group, clip)
@@ -59,7 +66,7 @@ def test_steps_follow_the_formulas(kind, clip, scope, compiled):
 
 
 def test_rmsprop_survives_a_gradient_that_never_changes():
-    optimizer, weight = CenteredRmsProp(decay=0.5), torch.zeros(100)
+    optimizer, weight = CenteredRmsProp(decay=0.5), torch.zeros(100, requires_grad=True)
     optimizer.attach([weight])
     for _ in range(60):
         optimizer.step([torch.linspace(10, 1000, 100)], torch.tensor(1e-6))

@@ -175,15 +175,15 @@ def check_twenty_updates(recipe, weights_seed):
 
     for update in range(20):
         beta = 0.4 + 0.03 * update
-        figures = learner.update(rate, beta)
+        metrics = learner.update(rate, beta)
         batches = draw_batches(replay, recipe.batch_size, beta)
         loss, norm, errors = reference.update(batches, generator)
         for member, batch in enumerate(batches):
             replay.update_priorities(batch.key.numpy(), errors[member].numpy(), member=member)
             ours, theirs = (own.priorities(member=member) for own in (learner.replay, replay))
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
-        assert figures["loss"] == pytest.approx(loss, rel=1e-4)
-        assert figures["grad_norm"] == pytest.approx(norm, rel=1e-4)
+        assert metrics["loss"] == pytest.approx(loss, rel=1e-4)
+        assert metrics["grad_norm"] == pytest.approx(norm, rel=1e-4)
         assert (norm > recipe.clip) == (recipe.clip < 1)
         if update % 7 == 6:
             learner.update_target()

@@ -14,6 +14,7 @@ from rainbowx.nets.linear import Linear
 from rainbowx.nets.network import Network
 
 STACK = (4, 84, 84)
+IMPALA = partial(impala_encoder, width=2, spectral=True, pool=6)
 
 
 @pytest.mark.parametrize(
@@ -21,7 +22,7 @@ STACK = (4, 84, 84)
     [
         (partial(conv_encoder, layers=NATURE), (64, 7, 7)),
         (partial(conv_encoder, layers=DATA_EFFICIENT), (64, 3, 3)),
-        (impala_encoder, (64, 6, 6)),
+        (IMPALA, (64, 6, 6)),
     ],
 )
 def test_published_feature_maps(encoder, encoded):
@@ -38,7 +39,7 @@ def test_members_have_the_published_size_and_start_apart():
 
 
 def test_only_the_residual_convolutions_have_spectral_norm():
-    names = [name for name, _ in impala_encoder(STACK).named_parameters()]
+    names = [name for name, _ in IMPALA(STACK).named_parameters()]
     weights = [name for name in names if "weight" in name]
     assert (len(weights), sum("parametrizations" in name for name in weights)) == (15, 12)
 
@@ -54,10 +55,11 @@ def test_a_noisy_layer_starts_as_published():
 
 @pytest.mark.parametrize("frame", [(5, 7), (3, 5, 7), (6,)], ids=["grey", "colour", "vector"])
 def test_inputs_are_centred_and_scaled_in_a_copy(frame):
-    layer, obs, mean = InputLayer(2, frame, 0.25, True), torch.rand(3, 2, *frame), torch.rand(frame)
+    layer = InputLayer((2, *frame), 0.25, centered=True, ranged=False)
+    obs, mean = torch.rand(3, 2, *frame), torch.rand(frame)
     layer.set_center(mean)
     before = obs.clone()
-    values = layer(obs).values
+    values = layer(obs)
     torch.testing.assert_close(values, ((before - mean) / 4).reshape(3, *layer.shape))
     assert torch.equal(obs, before)
 
