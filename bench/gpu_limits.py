@@ -26,7 +26,7 @@ from tables import Table, table_parser
 from torch import Tensor
 
 from rainbowx.benchmarks.train import learning_loop
-from rainbowx.device.backends import Backend, Stream, Work
+from rainbowx.device.backends import Backend, Launch, Stream
 from rainbowx.envs.workers.process import Worker
 from rainbowx.envs.workers.serial import SerialEnvs
 
@@ -72,7 +72,9 @@ class CountingBackend(Backend):
     def wait(self, event: None) -> None:
         self.counts["waits"] += 1
 
-    def capture(self, work: Work, generator: torch.Generator, state: Sequence[Tensor]) -> Work:
+    def capture(
+        self, work: Launch, generators: Sequence[torch.Generator], tensors: Sequence[Tensor]
+    ) -> Launch:
         result = torch.rand_like(work())
 
         def replay() -> Tensor:
