@@ -12,6 +12,7 @@ pybind11_add_module(_core NO_EXTRAS ${binding_sources})
 target_link_libraries(_core PRIVATE rainbowx::core)
 
 pybind11_add_module(_kernels NO_EXTRAS cpp/kernels/module.cpp)
+target_include_directories(_kernels PRIVATE cpp/bindings)
 target_link_libraries(_kernels PRIVATE rainbowx_kernels)
 
 install(TARGETS _core _kernels DESTINATION rainbowx)

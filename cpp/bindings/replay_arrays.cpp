@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "pooled_array.h"
 #include "rainbowx/replay.h"
-#include "recycler.h"
 #include "spans.h"
 
 namespace py = pybind11;
@@ -22,6 +22,8 @@ using ShapeView = std::span<const py::ssize_t>;
 
 // A larger batch is a mistake, and filling it would exhaust the memory.
 constexpr double kMaxBatchBytes = 0x1p36;
+// For smaller arrays, NumPy and malloc reuse freed memory themselves, and more cheaply.
+constexpr std::size_t kMinPooledBytes = 1 << 17;
 
 ShapeView shape_of(const py::array& array) {
   return {array.shape(), static_cast<std::size_t>(array.ndim())};
@@ -150,7 +152,7 @@ class ReplayArrays {
       py::object array = out.is_none() ? py::none() : py::getattr(out, field.name);
       if (field.optional && !details && array.is_none()) continue;
       if (out.is_none()) {
-        array = recycler_.empty(field.dtype, field.shape(size));
+        array = pooled_array(field.dtype, field.shape(size), kMinPooledBytes);
       } else {
         check_array(field, array, size);
       }
@@ -242,7 +244,6 @@ class ReplayArrays {
   const py::dtype dtype_, bool_ = py::dtype::of<bool>(), int64_ = py::dtype::of<std::int64_t>(),
                           float32_ = py::dtype::of<float>(), float64_ = py::dtype::of<double>();
   std::vector<Field> fields_;
-  Recycler recycler_;
 };
 
 }  // namespace

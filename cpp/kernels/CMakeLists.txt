@@ -1,17 +1,17 @@
 add_library(
   rainbowx_kernels STATIC
-  adam.cpp buffer.cpp convolution.cpp layer_norm.cpp linear.cpp patches.cpp quantile_loss.cpp
+  adam.cpp convolution.cpp layer_norm.cpp linear.cpp patches.cpp quantile_loss.cpp
   weight_gradient.cpp
 )
 target_include_directories(rainbowx_kernels PUBLIC .)
-target_compile_features(rainbowx_kernels PUBLIC cxx_std_20)
+target_link_libraries(rainbowx_kernels PUBLIC rainbowx::core)
 set_target_properties(rainbowx_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # These let loops use vector square roots and fused multiply-adds. None reorders a sum.
 target_compile_options(
   rainbowx_kernels PUBLIC -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi
 )
 
-# PyTorch loads GNU's OpenMP, whose threads are then shared. A second runtime would fight them.
+# PyTorch loads GNU's OpenMP, whose threads are then shared. A second runtime would compete.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT APPLE)
   find_package(OpenMP)
   if(OpenMP_CXX_FOUND)

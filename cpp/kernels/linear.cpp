@@ -3,7 +3,7 @@
 #include <numeric>
 #include <span>
 
-#include "buffer.h"
+#include "rainbowx/buffer.h"
 #include "sparse.h"
 #include "tasks.h"
 

@@ -9,6 +9,7 @@
 #include "convolution.h"
 #include "layer_norm.h"
 #include "linear.h"
+#include "pooled_array.h"
 #include "quantile_loss.h"
 
 namespace rainbowx::kernels {
@@ -56,10 +57,7 @@ auto without_gil(const Work& work) {
 // A vector whose memory is reused once it, and every tensor made from it, is gone.
 py::array empty(Index size) {
   require(size >= 1 && size < Index{1} << 44, "size", "be from 1 to 2**44");
-  auto buffer = std::make_unique<Buffer<float>>(borrow<float>(size));
-  const py::capsule owner(buffer.get(),
-                          [](void* held) { delete static_cast<Buffer<float>*>(held); });
-  return py::array_t<float>(size, buffer.release()->get(), owner);
+  return pooled_array(py::dtype::of<float>(), {size});
 }
 
 // `y` is the layer's output, or its gradient.
@@ -317,6 +315,7 @@ void gather_team(int threads) {
 
 PYBIND11_MODULE(_kernels, module) {
   module.doc() = "The CPU kernels of rainbowx. Use them through rainbowx.kernels.";
+  use_avx2();  // A wrong RAINBOWX_VECTOR_PATH fails the import, before any work starts.
   module.attr("threaded") = kThreaded;
   module.def("empty", empty);
   module.def("gather_team", gather_team);

@@ -3,7 +3,7 @@
 #include <variant>
 #include <vector>
 
-#include "buffer.h"
+#include "rainbowx/buffer.h"
 #include "sparse.h"
 #include "tasks.h"
 

@@ -6,7 +6,7 @@
 #include <cstring>
 
 // Arithmetic is written once, on portable vectors, and inlined into one copy of each task for
-// AVX2 and one for the baseline. Whatever a task calls in a hot loop carries this mark.
+// AVX2 and one for the portable path. Whatever a task calls in a hot loop carries this mark.
 #define RAINBOWX_INLINE __attribute__((always_inline))
 
 namespace rainbowx::kernels {

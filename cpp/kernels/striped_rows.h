@@ -1,6 +1,6 @@
 #pragma once
 
-#include "buffer.h"
+#include "rainbowx/buffer.h"
 #include "sparse.h"
 
 namespace rainbowx::kernels {

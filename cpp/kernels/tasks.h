@@ -2,6 +2,7 @@
 
 #include <exception>
 
+#include "rainbowx/vector_path.h"
 #include "simd.h"
 
 namespace rainbowx::kernels {
@@ -20,14 +21,11 @@ template <typename Task>
 }
 #endif
 
-// Calls the copy of `task` that suits this processor.
+// Calls the copy of `task` that was compiled for the chosen vector path.
 template <typename Task>
 [[gnu::noinline]] void run(const Task& task) {
-#if defined(__x86_64__) && !defined(RAINBOWX_BASELINE)
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-      __builtin_cpu_supports("bmi2")) {
-    return run_with_avx2(task);
-  }
+#ifdef __x86_64__
+  if (use_avx2()) return run_with_avx2(task);
 #endif
   task();
 }

@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 
 def run_with_path(path, code):
     """The path is fixed at import, so each choice needs a process."""
@@ -17,6 +19,7 @@ def test_the_portable_path_can_be_chosen():
     assert run_with_path("", code).stdout in ("avx2\n", "portable\n")
 
 
-def test_an_unknown_path_is_refused_at_import():
-    result = run_with_path("sse", "import rainbowx._core")
+@pytest.mark.parametrize("module", ["_core", "_kernels"])
+def test_an_unknown_path_is_refused_at_import(module):
+    result = run_with_path("sse", f"import rainbowx.{module}")
     assert "ImportError: RAINBOWX_VECTOR_PATH is 'sse'; expected " in result.stderr

@@ -1,4 +1,4 @@
-#include "buffer.h"
+#include "rainbowx/buffer.h"
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,7 @@
 #include <sys/mman.h>
 #endif
 
-namespace rainbowx::kernels {
+namespace rainbowx {
 namespace {
 
 constexpr std::size_t kLineBytes = 64;
@@ -26,13 +26,13 @@ struct Spare {
 
 struct alignas(kLineBytes) Pool {
   std::mutex mutex;
-  std::array<Spare*, 64> spares;  // By the logarithm of their size.
+  std::array<Spare*, 64> spares;  // A list of free blocks for each power of two.
 };
 
 // A block goes back to the thread that took it, in whose cache it may still be.
 std::array<Pool, 32> pools;
 std::atomic<unsigned> threads_seen;
-thread_local const int own_pool = threads_seen++ % pools.size();
+thread_local const int pool_of_this_thread = threads_seen++ % pools.size();
 std::atomic<std::size_t> spare_bytes;
 
 }  // namespace
@@ -40,7 +40,7 @@ std::atomic<std::size_t> spare_bytes;
 Buffer<std::byte> borrow_bytes(std::size_t bytes) {
   if (bytes > kMaxBytes) throw std::bad_alloc();
   bytes = std::bit_ceil(std::max(bytes, kLineBytes));
-  const GiveBack home{own_pool, std::countr_zero(bytes)};
+  const GiveBack home{pool_of_this_thread, std::countr_zero(bytes)};
   {
     auto& [mutex, spares] = pools[home.pool];
     const std::lock_guard lock(mutex);
@@ -68,4 +68,4 @@ void GiveBack::operator()(void* block) const noexcept {
   spare_bytes += bytes;
 }
 
-}  // namespace rainbowx::kernels
+}  // namespace rainbowx

@@ -4,15 +4,15 @@
 #include <cstddef>
 #include <memory>
 
-namespace rainbowx::kernels {
+namespace rainbowx {
 
 struct GiveBack {
   int pool = 0, size_class = 0;
   void operator()(void* block) const noexcept;
 };
 
-// Uninitialised memory, aligned to a cache line. Blocks are reused, since touching fresh pages
-// takes longer than filling them.
+// Uninitialised memory, aligned to a cache line. Up to 512 MiB of freed blocks are kept and reused,
+// since touching fresh pages takes longer than filling them.
 template <typename T>
 using Buffer = std::unique_ptr<T[], GiveBack>;
 
@@ -30,4 +30,4 @@ inline Buffer<float> borrow_zeros(std::size_t count) {
   return values;
 }
 
-}  // namespace rainbowx::kernels
+}  // namespace rainbowx
