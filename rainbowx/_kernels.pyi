@@ -17,27 +17,27 @@ def linear_input_gradient(
     threads: int,
     x: _Array,
     noise: _Array | None,
-    y_gradient: _Array,
+    grad_output: _Array,
     weights: _Arrays,
     only_nonzero: bool,
-    x_gradient: _Array,
+    grad_input: _Array,
     /,
 ) -> None: ...
 def linear_weight_gradient(
-    threads: int, x: _Array, noise: _Array | None, y_gradient: _Array, gradients: _Arrays, /
+    threads: int, x: _Array, noise: _Array | None, grad_output: _Array, gradients: _Arrays, /
 ) -> None: ...
 def linear_bias_gradient(
-    x: _Array, noise: _Array | None, y_gradient: _Array, gradients: _Arrays, /
+    x: _Array, noise: _Array | None, grad_output: _Array, gradients: _Arrays, /
 ) -> None: ...
 def layer_norm(x: _Array, gain: _Array, bias: _Array, y: _Array, /) -> None: ...
 def layer_norm_gradients(
     x: _Array,
     gain: _Array,
     y: _Array,
-    y_gradient: _Array,
-    of_x: _Array,
-    of_gain: _Array,
-    of_bias: _Array,
+    grad_output: _Array,
+    grad_input: _Array,
+    grad_gain: _Array,
+    grad_bias: _Array,
     /,
 ) -> None: ...
 def adam(
@@ -56,7 +56,7 @@ def adam(
 def quantile_loss(
     threads: int,
     values: _Array,
-    goals: _Array,
+    targets: _Array,
     fractions: _Array,
     kappa: float,
     losses: _Array,
@@ -82,4 +82,4 @@ class Convolution:
     def forward(
         self, threads: int, patches: Patches, parameters: _Arrays, output: _Array, keep: bool, /
     ) -> None: ...
-    def backward(self, threads: int, output_gradient: _Array, gradients: _Arrays, /) -> None: ...
+    def backward(self, threads: int, grad_output: _Array, gradients: _Arrays, /) -> None: ...

@@ -38,119 +38,137 @@ RAINBOWX_INLINE inline bool all_zero(const float* values, Index count) {
   return true;
 }
 
-// The step of one tensor, whose gradient is clipped by `norm`.
-class Step {
+// The update of one tensor, whose gradient is clipped as if its norm were `norm`.
+class Update {
  public:
-  Step(const AdamSettings& settings, double step, double norm)
-      : scale_(std::min(settings.clip / (norm + 1e-6), 1.0)),
-        gain1_(1 - settings.beta1),
+  Update(const AdamSettings& settings, const AdamState& state, double norm)
+      : state_(state),
+        clip_scale_(std::min(settings.clip / (norm + 1e-6), 1.0)),
+        one_minus_beta1_(1 - settings.beta1),
         beta2_(settings.beta2),
-        gain2_(1 - settings.beta2),
-        size_(settings.learning_rate / (1 - std::pow(settings.beta1, step))),
-        unbias_(1 / std::sqrt(1 - std::pow(settings.beta2, step))),
+        one_minus_beta2_(1 - settings.beta2),
+        step_size_(settings.learning_rate / (1 - std::pow(settings.beta1, state.step))),
+        sqrt_correction_(1 / std::sqrt(1 - std::pow(settings.beta2, state.step))),
         eps_(settings.eps) {}
 
-  RAINBOWX_INLINE void take(AdamState state, Index offset, const float* gradients,
-                            Index count) const {
-    const Step own = *this;  // Which the stores below cannot reach.
+  // Updates `count` elements from `offset` on.
+  RAINBOWX_INLINE void apply(Index offset, const float* gradients, Index count) const {
+    // The stores below cannot alias a local copy, so the compiler keeps it in registers.
+    const Update local = *this;
+    float* const parameters = state_.parameter + offset;
+    float* const exp_avgs = state_.exp_avg + offset;
+    float* const exp_avg_sqs = state_.exp_avg_sq + offset;
     // The weights of an input that has long been zero stay where they are, and need not be read.
-    if (all_zero(gradients, count) && all_zero(state.first + offset, count)) {
-      if (all_zero(state.second + offset, count)) return;
-      for (float& second : std::span(state.second + offset, count)) {
-        second = own.beta2_ * second < kNegligible ? 0 : own.beta2_ * second;
+    if (all_zero(gradients, count) && all_zero(exp_avgs, count)) {
+      if (all_zero(exp_avg_sqs, count)) return;
+      for (float& exp_avg_sq : std::span(exp_avg_sqs, count)) {
+        exp_avg_sq = local.beta2_ * exp_avg_sq < kNegligible ? 0 : local.beta2_ * exp_avg_sq;
       }
       return;
     }
-    for (Index i = offset; i < offset + count; ++i) {
-      const float gradient = gradients[i - offset] * own.scale_;
-      const float first = state.first[i] + own.gain1_ * (gradient - state.first[i]);
-      const float second = own.beta2_ * state.second[i] + own.gain2_ * gradient * gradient;
-      state.first[i] = std::abs(first) < kNegligible ? 0 : first;
-      state.second[i] = second < kNegligible ? 0 : second;
-      state.parameter[i] -= own.size_ * (first / (std::sqrt(second) * own.unbias_ + own.eps_));
+    for (Index i = 0; i < count; ++i) {
+      const float gradient = gradients[i] * local.clip_scale_;
+      const float exp_avg = exp_avgs[i] + local.one_minus_beta1_ * (gradient - exp_avgs[i]);
+      const float exp_avg_sq =
+          local.beta2_ * exp_avg_sqs[i] + local.one_minus_beta2_ * gradient * gradient;
+      exp_avgs[i] = std::abs(exp_avg) < kNegligible ? 0 : exp_avg;
+      exp_avg_sqs[i] = exp_avg_sq < kNegligible ? 0 : exp_avg_sq;
+      const float denominator = std::sqrt(exp_avg_sq) * local.sqrt_correction_ + local.eps_;
+      parameters[i] -= local.step_size_ * (exp_avg / denominator);
     }
   }
 
  private:
-  float scale_, gain1_, beta2_, gain2_, size_, unbias_, eps_;
+  AdamState state_;
+  float clip_scale_, one_minus_beta1_, beta2_, one_minus_beta2_, step_size_, sqrt_correction_, eps_;
 };
 
-// Calls visit(owner, piece) for each of the count(owner) pieces of each owner. Every thread takes a
-// share of each, as pieces of different owners differ in cost.
+// Calls visit(item, piece) for each of the count(item) pieces of each item. Every thread takes a
+// part of every item, because the pieces of different items differ in cost.
 template <typename Count, typename Visit>
-void for_each_piece(int threads, Index owners, const Count& count, const Visit& visit) {
+void for_each_piece(int threads, Index items, const Count& count, const Visit& visit) {
   for_each_task(threads, threads, [&](Index thread) RAINBOWX_INLINE {
-    for (Index owner = 0; owner < owners; ++owner) {
-      const Range own = share(count(owner), (thread + owner) % threads, threads);
-      for (Index piece = own.begin; piece < own.end; ++piece) visit(owner, piece);
+    for (Index item = 0; item < items; ++item) {
+      const Range pieces = part_of(count(item), (thread + item) % threads, threads);
+      for (Index piece = pieces.begin; piece < pieces.end; ++piece) visit(item, piece);
     }
   });
+}
+
+Index piece_size(const AdamTensor& tensor, Index piece) {
+  return std::min(kPieceSize, tensor.size - piece * kPieceSize);
+}
+
+// The squared norm of each gradient: first the tensors', then each layer's means' and sigmas'.
+std::vector<double> squared_norms(int threads, std::span<const AdamTensor> tensors,
+                                  std::span<const AdamLayer> layers) {
+  const Index plain = std::ssize(tensors);
+  // The pieces are summed in order afterwards, so the result does not depend on the threads.
+  std::vector<std::vector<double>> pieces;
+  for (const AdamTensor& tensor : tensors) pieces.emplace_back(ceil_div(tensor.size, kPieceSize));
+  for (const AdamLayer& layer : layers) {
+    const LinearInputs& inputs = layer.gradient.layer;
+    pieces.emplace_back(inputs.members);
+    pieces.emplace_back(inputs.noise ? inputs.members : 0);
+  }
+  const auto count = [&](Index item) { return std::ssize(pieces[item]); };
+  for_each_piece(threads, std::ssize(pieces), count, [&](Index item, Index piece) RAINBOWX_INLINE {
+    if (item < plain) {
+      const AdamTensor& tensor = tensors[item];
+      pieces[item][piece] =
+          sum_of_squares(tensor.gradient + piece * kPieceSize, piece_size(tensor, piece));
+    } else {
+      const bool of_sigma = (item - plain) % 2;
+      pieces[item][piece] = layers[(item - plain) / 2].gradient.squared_norm(piece, of_sigma);
+    }
+  });
+  std::vector<double> squares;
+  for (const auto& sums : pieces) squares.push_back(std::accumulate(sums.begin(), sums.end(), 0.0));
+  return squares;
 }
 
 }  // namespace
 
 double adam_step(int threads, std::span<const AdamTensor> tensors,
                  std::span<const AdamLayer> layers, const AdamSettings& settings) {
-  // The owners of norms are the tensors, and then each layer's means and sigmas.
-  const Index plain = std::ssize(tensors), owners = plain + 2 * std::ssize(layers);
-  const auto size_of = [&](Index owner, Index piece) {
-    return std::min(kPieceSize, tensors[owner].size - piece * kPieceSize);
-  };
-  std::vector<std::vector<double>> parts;
   Index total_size = 0;
-  for (const AdamTensor& tensor : tensors) {
-    parts.emplace_back(ceil_div(tensor.size, kPieceSize));
-    total_size += tensor.size;
-  }
-  for (const AdamLayer& own : layers) {
-    const LinearInputs& layer = own.gradient.layer;
-    parts.emplace_back(layer.members);
-    parts.emplace_back(layer.noise ? layer.members : 0);
-    total_size += layer.members * layer.in * layer.out;
+  for (const AdamTensor& tensor : tensors) total_size += tensor.size;
+  for (const AdamLayer& layer : layers) {
+    const LinearInputs& inputs = layer.gradient.layer;
+    total_size += inputs.members * inputs.in * inputs.out;
   }
   threads = threads_for(threads, total_size * kLanes);
-  for_each_piece(
-      threads, owners, [&](Index owner) { return std::ssize(parts[owner]); },
-      [&](Index owner, Index piece) RAINBOWX_INLINE {
-        parts[owner][piece] =
-            owner < plain
-                ? sum_of_squares(tensors[owner].gradient + piece * kPieceSize,
-                                 size_of(owner, piece))
-                : layers[(owner - plain) / 2].gradient.squares(piece, (owner - plain) % 2);
-      });
-  std::vector<double> squares;
-  for (const auto& own : parts) squares.push_back(std::accumulate(own.begin(), own.end(), 0.0));
+  const std::vector<double> squares = squared_norms(threads, tensors, layers);
   const double norm = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
-  std::vector<Step> steps;
-  const auto add_step = [&](const AdamState& state) {
-    const double clipped_norm = settings.clip_each_tensor ? std::sqrt(squares[steps.size()]) : norm;
-    steps.emplace_back(settings, state.step, clipped_norm);
+
+  std::vector<Update> updates;  // In the order of `squares`.
+  const auto add_update = [&](const AdamState& state) {
+    const double tensor_norm = std::sqrt(squares[updates.size()]);
+    updates.emplace_back(settings, state, settings.clip_each_tensor ? tensor_norm : norm);
   };
-  for (const AdamTensor& tensor : tensors) add_step(tensor.state);
+  for (const AdamTensor& tensor : tensors) add_update(tensor.state);
   for (const AdamLayer& layer : layers) {
-    add_step(layer.mean);
-    add_step(layer.sigma);
+    add_update(layer.mean);
+    add_update(layer.sigma);
   }
 
-  for_each_piece(
-      threads, plain + std::ssize(layers),
-      [&](Index owner) {
-        return owner < plain ? std::ssize(parts[owner]) : layers[owner - plain].gradient.blocks();
-      },
-      [&](Index owner, Index piece) RAINBOWX_INLINE {
-        if (owner < plain) {
-          const Index offset = piece * kPieceSize;
-          const AdamTensor& tensor = tensors[owner];
-          return steps[owner].take(tensor.state, offset, tensor.gradient + offset,
-                                   size_of(owner, piece));
-        }
-        const AdamLayer& layer = layers[owner - plain];
-        layer.gradient.for_each_row(
-            piece, [&](bool sigma, Index offset, const float* values) RAINBOWX_INLINE {
-              steps[2 * owner - plain + sigma].take(sigma ? layer.sigma : layer.mean, offset,
-                                                    values, layer.gradient.layer.out);
-            });
-      });
+  const Index plain = std::ssize(tensors), items = plain + std::ssize(layers);
+  const auto count = [&](Index item) {
+    return item < plain ? ceil_div(tensors[item].size, kPieceSize)
+                        : layers[item - plain].gradient.blocks();
+  };
+  for_each_piece(threads, items, count, [&](Index item, Index piece) RAINBOWX_INLINE {
+    if (item < plain) {
+      const AdamTensor& tensor = tensors[item];
+      const Index offset = piece * kPieceSize;
+      return updates[item].apply(offset, tensor.gradient + offset, piece_size(tensor, piece));
+    }
+    const WeightGradient& gradient = layers[item - plain].gradient;
+    const Update* const mean_and_sigma = &updates[plain + 2 * (item - plain)];
+    gradient.for_each_row(piece, [&](bool sigma, Index offset, const float* row) RAINBOWX_INLINE {
+      mean_and_sigma[sigma].apply(offset, row, gradient.layer.out);
+    });
+  });
   return norm;
 }
 

@@ -7,7 +7,7 @@
 namespace rainbowx::kernels {
 
 struct AdamState {
-  float *parameter, *first, *second;
+  float *parameter, *exp_avg, *exp_avg_sq;
   double step;  // The number of steps that this tensor has taken, this one included.
 };
 
@@ -17,7 +17,7 @@ struct AdamTensor {
   AdamState state;
 };
 
-// A dense layer's weights, whose gradient is made as it is used and never stored.
+// A dense layer's weights, whose gradient is computed as it is used and never stored.
 struct AdamLayer {
   WeightGradient gradient;
   AdamState mean, sigma;
@@ -29,6 +29,7 @@ struct AdamSettings {
   bool clip_each_tensor;
 };
 
+// Clips the gradients and takes one step of Adam (Kingma and Ba, 2015), as torch.optim.Adam does.
 // Returns the global norm of the gradients before clipping.
 double adam_step(int threads, std::span<const AdamTensor> tensors,
                  std::span<const AdamLayer> layers, const AdamSettings& settings);

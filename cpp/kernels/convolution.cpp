@@ -5,12 +5,14 @@
 namespace rainbowx::kernels {
 namespace {
 
-// Calls visit(field, the row two levels below that lies at its centre).
+// Calls visit(field, source) for each field. The source is the row of level - 2 that lies at the
+// field's centre, which is what a skip connection adds to it.
 template <typename Visit>
 RAINBOWX_INLINE inline void for_each_skip(const std::vector<Layer>& layers, const Shard& shard,
                                           Index level, const Visit& visit) {
-  const auto center = [&](Index own, Index field) {
-    return shard.levels[own].sources[field * layers[own].taps + layers[own].taps / 2];
+  const auto center = [&](Index of_level, Index field) {
+    const Index taps = layers[of_level].taps;
+    return shard.levels[of_level].sources[field * taps + taps / 2];
   };
   for (Index field = 0; field < shard.levels[level].count; ++field) {
     visit(field, center(level - 1, center(level, field)));
@@ -71,48 +73,51 @@ Convolution::Convolution(int threads, std::shared_ptr<const Patches> patches,
   });
 }
 
-void Convolution::backward(int threads, const float* output_gradient,
+void Convolution::backward(int threads, const float* grad_output,
                            std::span<const Filters<float>> gradients) const {
   const Index shards = std::ssize(activations_), parts = std::min<Index>(threads, shards);
   const Index places = places_of(geometry()), layers = std::ssize(layers_);
-  std::vector<Buffer<float>> sums(parts * layers), by_input(layers);
-  for_each_task(threads, layers - 1, [&](Index below) RAINBOWX_INLINE {
-    if (layers_[below + 1].panels) by_input[below + 1] = panels_by_input(layers_[below + 1]);
+  std::vector<Buffer<float>> sums(parts * layers), transposed(layers);
+  for_each_task(threads, layers - 1, [&](Index task) RAINBOWX_INLINE {
+    const Index level = task + 1;  // The first level's input needs no gradient.
+    if (layers_[level].panels) transposed[level] = transposed_panels(layers_[level]);
   });
   for_each_task(threads, parts, [&](Index part) RAINBOWX_INLINE {
-    Buffer<float>* const own = &sums[part * layers];
+    Buffer<float>* const part_sums = &sums[part * layers];
     for (Index level = 0; level < layers; ++level)
-      own[level] = borrow_zeros(layers_[level].gradient_size());
+      part_sums[level] = borrow_zeros(layers_[level].gradient_size());
     for (Index index = part; index < shards; index += parts) {
       const Shard& shard = patches_->shards[index];
       const std::vector<Rows>& rows = activations_[index];
       const Rows& last = rows.back();
-      Buffer<float> above = borrow_zeros(last.count * last.stride), skipping;
-      const float* from = output_gradient + shard.images.begin * places * last.size;
+      // These are the gradients of the current level's output and of the next level's skip.
+      Buffer<float> grad_level = borrow_zeros(last.count * last.stride), grad_skip;
+      const float* from = grad_output + shard.images.begin * places * last.size;
       for (Index place = 0; place < shard.images.size() * places; ++place, from += last.size) {
-        float* to = &above[shard.ids[place] * last.stride];
+        float* to = &grad_level[shard.ids[place] * last.stride];
         for (Index i = 0; i < last.size; ++i) to[i] += from[i];
       }
-      rectify_gradient(last, above.get());
+      rectify_gradient(last, grad_level.get());
       for (Index level = layers - 1; level >= 0; --level) {
         const Stage& stage = geometry().levels[level].stage;
         const Layer& layer = layers_[level];
-        const Rows& below = level ? rows[level - 1] : shard.cells;
-        Buffer<float> deeper = level ? borrow_zeros(below.count * below.stride) : nullptr;
+        const Rows& input = level ? rows[level - 1] : shard.cells;
+        Buffer<float> grad_input = level ? borrow_zeros(input.count * input.stride) : nullptr;
         if (stage.pools) {
-          unpool(layer.taps, shard.levels[level], below, above.get(), deeper.get());
+          unpool(layer.taps, shard.levels[level], input, grad_level.get(), grad_input.get());
         } else {
-          backward_layer(layer, shard.levels[level], below, stage.rectifies, above.get(),
-                         by_input[level].get(), own[level].get(), deeper.get());
+          backward_layer(layer, shard.levels[level], input, stage.rectifies, grad_level.get(),
+                         transposed[level].get(), part_sums[level].get(), grad_input.get());
         }
-        if (stage.rectifies) rectify_gradient(below, deeper.get());
-        if (skipping) {
+        if (stage.rectifies) rectify_gradient(input, grad_input.get());
+        if (grad_skip) {
           for_each_skip(layers_, shard, level + 1, [&](Index field, Index source) RAINBOWX_INLINE {
-            add_row(&skipping[field * below.stride], below.stride, &deeper[source * below.stride]);
+            add_row(&grad_skip[field * input.stride], input.stride,
+                    &grad_input[source * input.stride]);
           });
         }
-        skipping = stage.skips ? std::move(above) : nullptr;
-        above = std::move(deeper);
+        grad_skip = stage.skips ? std::move(grad_level) : nullptr;
+        grad_level = std::move(grad_input);
       }
     }
   });

@@ -16,8 +16,8 @@ class Convolution {
   Convolution(int threads, std::shared_ptr<const Patches> patches,
               std::span<const Filters<const float>> filters, float* output, bool keep);
 
-  // Each thread sums a share of the images, so the rounding depends on their number.
-  void backward(int threads, const float* output_gradient,
+  // Each thread sums over some of the images, so the rounding depends on the number of threads.
+  void backward(int threads, const float* grad_output,
                 std::span<const Filters<float>> gradients) const;
 
   const Geometry& geometry() const { return patches_->geometry; }

@@ -4,7 +4,7 @@
 
 namespace rainbowx::kernels {
 
-// ReLU of a layer norm, with a gain and a bias for each member.
+// A layer norm (Ba et al., 2016) followed by ReLU, with a gain and a bias for each member.
 struct LayerNorm {
   Index members, rows, size;
   const float* x;     // [members, rows, size]
@@ -13,7 +13,7 @@ struct LayerNorm {
 
 void layer_norm_forward(const LayerNorm& layer, const float* bias, float* y);
 
-void layer_norm_backward(const LayerNorm& layer, const float* y, const float* y_gradient,
-                         float* x_gradient, float* gain_gradient, float* bias_gradient);
+void layer_norm_backward(const LayerNorm& layer, const float* y, const float* grad_output,
+                         float* grad_input, float* grad_gain, float* grad_bias);
 
 }  // namespace rainbowx::kernels

@@ -13,13 +13,15 @@ namespace rainbowx::kernels {
 namespace {
 
 constexpr Index kBandRows = 128;
-// Under fewer rows a draw, noise costs less on the activations than on the weights.
+// If a draw covers fewer rows than this, its noise is cheaper to apply to the activations than to
+// the weights.
 constexpr Index kLeastRunRows = 8;
 
-// Up to kSpan of a layer's inputs, by number.
+// The indices of up to kSpan of a layer's inputs.
 using Group = std::span<const std::int32_t>;
 
-// The inputs in `spans` that are nonzero in any of `rows` rows, or all of them, in groups.
+// The inputs in `spans`, in groups. With `only_nonzero`, those that are zero in every row are left
+// out.
 class LiveInputs {
  public:
   RAINBOWX_INLINE LiveInputs(const float* x, Index rows, Index in, Range spans, bool only_nonzero)
@@ -41,7 +43,7 @@ class LiveInputs {
 
   Index groups() const { return ceil_div(count_, kSpan); }
 
-  // Past the last, it is empty.
+  // A group past the last is empty.
   Group group(Index index) const {
     const Index first = std::min(count_, index * kSpan);
     return {numbers_.get() + first, static_cast<std::size_t>(std::min(kSpan, count_ - first))};
@@ -91,15 +93,15 @@ struct Matrix {
   }
 };
 
-// Fetches the next group's weights, a little for each row and strip of this group's work. The
-// hardware cannot foresee them.
+// Prefetches the next group's weights, a little with each row and strip of this group's work. The
+// hardware's prefetcher cannot predict which rows of weights are live.
 class Prefetcher {
  public:
   Prefetcher(const Matrix& matrix, Group group, Index rows)
-      : matrix_(matrix), group_(group), strips_a_call_(ceil_div(std::ssize(group), rows)) {}
+      : matrix_(matrix), group_(group), strips_per_call_(ceil_div(std::ssize(group), rows)) {}
 
   RAINBOWX_INLINE void fetch() {
-    for (Index strip = 0; strip < strips_a_call_; ++strip, at_ += kSpan) {
+    for (Index strip = 0; strip < strips_per_call_; ++strip, at_ += kSpan) {
       if (at_ >= end_) {
         if (group_.empty()) return;
         at_ = group_[0] * matrix_.out, end_ = at_ + matrix_.out;
@@ -116,11 +118,12 @@ class Prefetcher {
  private:
   const Matrix matrix_;
   Group group_;
-  const Index strips_a_call_;
+  const Index strips_per_call_;
   Index at_ = 0, end_ = 0;
 };
 
-// x · matrix over the live inputs, as [strips, rows, kSpan]. read(row, group, to) gathers from x.
+// Returns x · matrix over the live inputs, as [strips, rows, kSpan]. read(row, group, to) must copy
+// the group's inputs from that row of x.
 template <typename Read>
 RAINBOWX_INLINE inline Buffer<float> multiply(Index rows, const LiveInputs& live,
                                               const Matrix matrix, const Read& read) {
@@ -149,8 +152,8 @@ RAINBOWX_INLINE inline Buffer<float> multiply(Index rows, const LiveInputs& live
   return result;
 }
 
-// The rows in bands that each lie in one member and in one of its `runs`. Where that would leave
-// threads idle, the inputs are cut into parts too.
+// Divides a layer's work into tasks. The rows are cut into bands, each within one member and one of
+// its `runs` of noise. If that would leave threads idle, the inputs are cut into parts too.
 struct Division {
   Division(int team, const LinearInputs& layer, Index runs)
       : layer(layer),
@@ -166,8 +169,8 @@ struct Division {
   template <typename Task>
   void for_each(const Task& task) const {
     for_each_task(threads, layer.members * bands * parts, [&](Index index) RAINBOWX_INLINE {
-      task(index / parts / bands, share(layer.rows, index / parts % bands, bands),
-           share(spans, index % parts, parts), index % parts);
+      task(index / parts / bands, part_of(layer.rows, index / parts % bands, bands),
+           part_of(spans, index % parts, parts), index % parts);
     });
   }
 
@@ -196,20 +199,21 @@ void linear_forward(int threads, const LinearInputs& layer, Noisy<const float> w
     const float* x = layer.x + top * in;
     const LiveInputs live(x, count, in, spans, true);
     const Matrix matrix = matrix_of(layer, weight, member, rows.begin);
+    // With the noise on the activations, pass 0 multiplies by the means and pass 1 by the sigmas.
     Buffer<float> sums[2];
     for (int pass = 0; pass <= on_activations; ++pass) {
-      const Matrix alone{in, out, pass ? matrix.sigma : matrix.mean};
-      sums[pass] = multiply(count, live, on_activations ? alone : matrix,
-                            [&](Index row, Group group, float* __restrict to) RAINBOWX_INLINE {
-                              const float* own = x + row * in;
-                              if (!pass) {
+      const Matrix without_noise{in, out, pass ? matrix.sigma : matrix.mean};
+      const auto gather = [&](Index row, Group group, float* __restrict to) RAINBOWX_INLINE {
+        const float* inputs = x + row * in;
+        if (!pass) {
 #pragma GCC unroll 4
-                                for (const Index k : group) *to++ = own[k];
-                                return;
-                              }
-                              const float* noise = layer.noise_of(member, rows.begin + row);
-                              for (const Index k : group) *to++ = own[k] * noise[k];
-                            });
+          for (const Index k : group) *to++ = inputs[k];
+          return;
+        }
+        const float* noise = layer.noise_of(member, rows.begin + row);
+        for (const Index k : group) *to++ = inputs[k] * noise[k];
+      };
+      sums[pass] = multiply(count, live, on_activations ? without_noise : matrix, gather);
     }
     for (Index row = 0; row < count; ++row) {
       float* to = (part ? &other_parts[(part - 1) * size] : y) + (top + row) * out;
@@ -235,20 +239,21 @@ void linear_forward(int threads, const LinearInputs& layer, Noisy<const float> w
 }
 
 void input_gradient(int threads, const LinearInputs& layer, Noisy<const float> weight,
-                    const float* y_gradient, bool only_nonzero, float* x_gradient) {
+                    const float* grad_output, bool only_nonzero, float* grad_input) {
   const Index in = layer.in, out = layer.out, out_spans = ceil_div(out, kSpan);
   const auto task = [&](Index member, Range rows, Range spans, Index) RAINBOWX_INLINE {
     const Index top = member * layer.rows + rows.begin, count = rows.size();
     const LiveInputs live(layer.x + top * in, count, in, spans, only_nonzero);
     const Matrix matrix = matrix_of(layer, weight, member, 0);
-    const float* const above = y_gradient + top * out;
-    float* const result = x_gradient + top * in;
+    const float* const band_grad_output = grad_output + top * out;
+    float* const result = grad_input + top * in;
     const auto masks = borrow<Mask>(count * out_spans);
     for (Index row = 0; row < count; ++row) {
-      float* own = result + row * in;
-      std::fill(own + spans.begin * kSpan, own + std::min(in, spans.end * kSpan), 0.0f);
+      float* to = result + row * in;
+      std::fill(to + spans.begin * kSpan, to + std::min(in, spans.end * kSpan), 0.0f);
       for (Index span = 0; span < out_spans; ++span) {
-        masks[span * count + row] = nonzeros(above + row * out + span * kSpan, out - span * kSpan);
+        masks[span * count + row] =
+            nonzeros(band_grad_output + row * out + span * kSpan, out - span * kSpan);
       }
     }
     alignas(64) float plain[kSpan * kSpan] = {}, panel[kSpan * kSpan], sums[kBandRows * kSpan];
@@ -258,15 +263,15 @@ void input_gradient(int threads, const LinearInputs& layer, Noisy<const float> w
       std::fill_n(sums, count * kSpan, 0.0f);
       for (Index column = 0; column < out; column += kSpan) {
         matrix.fill(Strip<8>{}, group, column, plain);
-        turn(plain, kSpan, kSpan, round_up(std::min(kSpan, out - column), kLanes),
-             [&](Index unit, Index k, const Vec& piece)
-                 RAINBOWX_INLINE { store(panel + unit * kSpan + k, piece); });
-        const Mask* own = &masks[column / kSpan * count];
+        transpose(plain, kSpan, kSpan, round_up(std::min(kSpan, out - column), kLanes),
+                  [&](Index unit, Index k, const Vec& piece)
+                      RAINBOWX_INLINE { store(panel + unit * kSpan + k, piece); });
+        const Mask* row_masks = &masks[column / kSpan * count];
         for (Index row = 0; row < count; ++row) {
           prefetcher.fetch();
-          if (!own[row]) continue;
+          if (!row_masks[row]) continue;
           Strip<8> strip;
-          strip.add_products(own[row], above + row * out + column, panel);
+          strip.add_products(row_masks[row], band_grad_output + row * out + column, panel);
           strip.add_to(sums + row * kSpan);
         }
       }

@@ -8,7 +8,7 @@ namespace rainbowx::kernels {
 struct LinearInputs {
   Index members, rows, in, out;
   const float* x;  // [members, rows, in]
-  // Null for a plain layer. The rows fall into `draws` equal runs, each under its own noise.
+  // Null for a plain layer. The rows fall into `draws` equal runs, and each run has one draw.
   const float* noise = nullptr;  // [members, draws, in + out]
   Index draws = 1;
 
@@ -28,8 +28,9 @@ struct Noisy {
 void linear_forward(int threads, const LinearInputs& layer, Noisy<const float> weight,
                     Noisy<const float> bias, float* y);
 
-// For a single draw. With `only_nonzero`, the gradient may be left at zero where x is zero.
+// The layer must have a single draw. With `only_nonzero`, the gradient may be left at zero where x
+// is zero.
 void input_gradient(int threads, const LinearInputs& layer, Noisy<const float> weight,
-                    const float* y_gradient, bool only_nonzero, float* x_gradient);
+                    const float* grad_output, bool only_nonzero, float* grad_input);
 
 }  // namespace rainbowx::kernels

@@ -54,7 +54,6 @@ auto without_gil(const Work& work) {
   return work();
 }
 
-// A vector whose memory is reused once it, and every tensor made from it, is gone.
 py::array empty(Index size) {
   require(size >= 1 && size < Index{1} << 44, "size", "be from 1 to 2**44");
   return pooled_array(py::dtype::of<float>(), {size});
@@ -74,10 +73,10 @@ LinearInputs inputs_of(const py::array& x, const Noise& noise, const py::array& 
 
 // A layer's inputs and the gradient of its output.
 std::pair<LinearInputs, const float*> factors_of(const py::array& x, const Noise& noise,
-                                                 const py::array& y_gradient) {
-  const LinearInputs layer = inputs_of(x, noise, y_gradient);
+                                                 const py::array& grad_output) {
+  const LinearInputs layer = inputs_of(x, noise, grad_output);
   require(layer.draws == 1, "noise", "be a single draw");
-  return {layer, static_cast<const float*>(y_gradient.data())};
+  return {layer, static_cast<const float*>(grad_output.data())};
 }
 
 template <typename Float>
@@ -100,30 +99,30 @@ void linear(int threads, const py::array& x, const Noise& noise, const Arrays& w
 }
 
 void linear_input_gradient(int threads, const py::array& x, const Noise& noise,
-                           const py::array& y_gradient, const Arrays& weights, bool only_nonzero,
-                           const py::array& x_gradient) {
-  const auto factors = factors_of(x, noise, y_gradient);
+                           const py::array& grad_output, const Arrays& weights, bool only_nonzero,
+                           const py::array& grad_input) {
+  const auto factors = factors_of(x, noise, grad_output);
   const LinearInputs& layer = factors.first;
   const auto weight = noisy_of<const float>(weights, "weights", layer, layer.in);
-  float* result = data_of<float>(x_gradient, "x_gradient", {layer.members, layer.rows, layer.in});
+  float* result = data_of<float>(grad_input, "grad_input", {layer.members, layer.rows, layer.in});
   without_gil([&, team = checked(threads)] {
     input_gradient(team, layer, weight, factors.second, only_nonzero, result);
   });
 }
 
 void linear_weight_gradient(int threads, const py::array& x, const Noise& noise,
-                            const py::array& y_gradient, const Arrays& gradients) {
-  const auto factors = factors_of(x, noise, y_gradient);
+                            const py::array& grad_output, const Arrays& gradients) {
+  const auto factors = factors_of(x, noise, grad_output);
   const auto result = noisy_of<float>(gradients, "gradients", factors.first, factors.first.in);
   without_gil([&, team = checked(threads)] {
     WeightGradient(team, factors.first, factors.second).write(team, result);
   });
 }
 
-void linear_bias_gradient(const py::array& x, const Noise& noise, const py::array& y_gradient,
+void linear_bias_gradient(const py::array& x, const Noise& noise, const py::array& grad_output,
                           const Arrays& gradients) {
-  const auto [layer, above] = factors_of(x, noise, y_gradient);
-  bias_gradient(layer, above, noisy_of<float>(gradients, "gradients", layer, 1));
+  const auto [layer, grad_values] = factors_of(x, noise, grad_output);
+  bias_gradient(layer, grad_values, noisy_of<float>(gradients, "gradients", layer, 1));
 }
 
 LayerNorm norm_of(const py::array& x, const py::array& gain) {
@@ -140,17 +139,18 @@ void layer_norm(const py::array& x, const py::array& gain, const py::array& bias
 }
 
 void layer_norm_gradients(const py::array& x, const py::array& gain, const py::array& y,
-                          const py::array& y_gradient, const py::array& of_x,
-                          const py::array& of_gain, const py::array& of_bias) {
+                          const py::array& grad_output, const py::array& grad_input,
+                          const py::array& grad_gain, const py::array& grad_bias) {
   const LayerNorm norm = norm_of(x, gain);
   const std::initializer_list<Index> all = {norm.members, norm.rows, norm.size},
                                      one = {norm.members, 1, norm.size};
-  layer_norm_backward(norm, data_of(y, "y", all), data_of(y_gradient, "y_gradient", all),
-                      data_of<float>(of_x, "of_x", all), data_of<float>(of_gain, "of_gain", one),
-                      data_of<float>(of_bias, "of_bias", one));
+  layer_norm_backward(norm, data_of(y, "y", all), data_of(grad_output, "grad_output", all),
+                      data_of<float>(grad_input, "grad_input", all),
+                      data_of<float>(grad_gain, "grad_gain", one),
+                      data_of<float>(grad_bias, "grad_bias", one));
 }
 
-// The search for the distinct fields of whatever an array of images holds when `find` is called.
+// Finds the distinct fields of an array of images. `find` reads the array anew at every call.
 class PatchSearch {
  public:
   PatchSearch(py::array pixels, std::optional<py::array> center, float scale, const Stages& stages)
@@ -203,8 +203,8 @@ class PatchSearch {
   std::vector<Stage> stages_;
 };
 
-// Each convolution's weight and bias in turn, and the last layer's output. Or the gradients of
-// those.
+// Checks each convolution's weight and bias, and the last layer's output, and returns their memory.
+// The backward pass uses it for their gradients, which have the same shapes.
 template <typename Float, typename Output>
 std::pair<std::vector<Filters<Float>>, Output*> stack_of(const Geometry& geometry,
                                                          const Arrays& arrays,
@@ -244,10 +244,10 @@ class ConvolutionPass {
     if (keep) latest_ = std::move(pass);
   }
 
-  void backward(int threads, const py::array& output_gradient, const Arrays& gradients) const {
+  void backward(int threads, const py::array& grad_output, const Arrays& gradients) const {
     const auto pass = latest_;
     require(pass != nullptr, "a forward pass", "be kept first");
-    const auto stack = stack_of<float, const float>(pass->geometry(), gradients, output_gradient);
+    const auto stack = stack_of<float, const float>(pass->geometry(), gradients, grad_output);
     for (std::size_t i = 0; i < stack.first.size(); ++i) {
       require(stack.first[i].count == pass->filters(i), "gradients", "match the forward pass");
     }
@@ -271,17 +271,17 @@ void adam(int threads, const std::vector<Arrays>& plain,
           const py::array& learning_rate, double beta1, double beta2, double eps,
           std::optional<double> clip, bool each_tensor, const py::array& norm) {
   std::vector<AdamTensor> tensors;
-  for (const Arrays& own : plain) {
-    require(own.size() == 5, "a tensor", "have a gradient, a parameter, two moments and a step");
-    const Index size = own[0].size();
-    tensors.push_back({size, data_of(own[0], "a gradient", {size}), state_of(own, 1, size)});
+  for (const Arrays& arrays : plain) {
+    require(arrays.size() == 5, "a tensor", "have a gradient, a parameter, two moments and a step");
+    const Index size = arrays[0].size();
+    tensors.push_back({size, data_of(arrays[0], "a gradient", {size}), state_of(arrays, 1, size)});
   }
   std::vector<AdamLayer> layers;
-  for (const auto& [x, noise, y_gradient, state] : factored) {
-    const auto [layer, above] = factors_of(x, noise, y_gradient);
+  for (const auto& [x, noise, grad_output, state] : factored) {
+    const auto [layer, grad_values] = factors_of(x, noise, grad_output);
     require(state.size() == (noise ? 8 : 4), "a layer", "have four arrays, or eight with noise");
     const Index size = layer.members * layer.in * layer.out;
-    layers.push_back({{1, layer, above},
+    layers.push_back({{1, layer, grad_values},
                       state_of(state, 0, size),
                       noise ? state_of(state, 4, size) : AdamState{}});
   }
@@ -293,14 +293,15 @@ void adam(int threads, const std::vector<Arrays>& plain,
       [&, team = checked(threads)] { return adam_step(team, tensors, layers, settings); });
 }
 
-void quantile_loss(int threads, const py::array& values, const py::array& goals,
+void quantile_loss(int threads, const py::array& values, const py::array& targets,
                    const py::array& fractions, float kappa, const py::array& losses,
                    const py::array& errors, const py::array& slopes) {
   const float* predicted = data_of(values, "values", {kAny, kAny});
   const Index rows = values.shape(0), count = values.shape(1);
-  const float* targets = data_of(goals, "goals", {rows, kAny});
-  const Quantiles quantiles{rows,      count,   goals.shape(1),
-                            predicted, targets, data_of(fractions, "fractions", {rows, count})};
+  const float* target_values = data_of(targets, "targets", {rows, kAny});
+  const Quantiles quantiles{
+      rows,      count,         targets.shape(1),
+      predicted, target_values, data_of(fractions, "fractions", {rows, count})};
   const QuantileLoss result{data_of<float>(losses, "losses", {rows}),
                             data_of<float>(errors, "errors", {rows}),
                             data_of<float>(slopes, "slopes", {rows, count})};

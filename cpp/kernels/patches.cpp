@@ -9,7 +9,7 @@ namespace {
 
 // More images would share more fields, but their activations would leave the cache.
 constexpr Index kShardImages = 32;
-constexpr Index kMostKernel = 4096;
+constexpr Index kMaxKernel = 4096;
 constexpr std::uint64_t kMixer = 0x9e3779b97f4a7c15;
 
 // Numbers distinct keys of `size` values in the order of their first appearance.
@@ -78,7 +78,7 @@ class Interner {
   Buffer<std::int32_t> slots_;
 };
 
-// Marks the columns of bytes in which any of `lines` differs from that of the image before.
+// Marks each column of bytes in which any of `lines` differs from the previous image.
 RAINBOWX_INLINE inline void find_changes(const std::uint8_t* top, const std::vector<Index>& lines,
                                          Index pixel_bytes, Index width, Index image_size,
                                          std::uint8_t* changes) {
@@ -122,7 +122,7 @@ RAINBOWX_INLINE inline void find_cells(const Images& images, const Pixel* pixels
   const Index side = geometry.cell_side, columns = geometry.cell_columns, width = images.width;
   const Index places = geometry.cell_rows * columns, size = geometry.cell_size;
   const Index image_size = images.channels * images.height * width;
-  std::vector<Index> lines;  // Of pixels, in a row of cells.
+  std::vector<Index> lines;  // Where each line of pixels starts within a row of cells.
   for (Index line = 0; line < images.channels * side; ++line) {
     lines.push_back((line / side * images.height + line % side) * width);
   }
@@ -143,8 +143,8 @@ RAINBOWX_INLINE inline void find_cells(const Images& images, const Pixel* pixels
       bool converted = false;
       for (Index x = 0; x < columns * side; x += side, ++id) {
         if (follows) {
-          const std::uint8_t* own = &changes[x * sizeof(Pixel)];
-          if (std::all_of(own, own + side * sizeof(Pixel), std::logical_not())) {
+          const std::uint8_t* changed = &changes[x * sizeof(Pixel)];
+          if (std::all_of(changed, changed + side * sizeof(Pixel), std::logical_not())) {
             *id = id[-places];
             continue;
           }
@@ -172,7 +172,8 @@ RAINBOWX_INLINE inline void find_cells(const Images& images, const Pixel* pixels
                        RAINBOWX_INLINE { return nonzeros(values, count); });
 }
 
-// Moves `shard.ids` [images, height, width], which are below `count`, up by one layer.
+// Finds a layer's distinct fields. `shard.ids` [images, height, width] holds the ids of the layer's
+// `count` distinct inputs, and is replaced by the ids of its fields.
 RAINBOWX_INLINE inline Shard::Fields find_fields(Shard& shard, Index count, Index height,
                                                  Index width, const Geometry::Level& level) {
   const Index kernel = level.span, stride = level.stride, padding = level.padding;
@@ -187,7 +188,7 @@ RAINBOWX_INLINE inline Shard::Fields find_fields(Shard& shard, Index count, Inde
   for (Index tap = 0; tap < taps; ++tap) offsets[tap] = tap / kernel * width + tap % kernel;
   auto ids = borrow<std::int32_t>(places);
   std::int32_t* id = ids.get();
-  const std::int32_t* const below = shard.ids.get();
+  const std::int32_t* const input_ids = shard.ids.get();
   for (Index image = 0; image < shard.images.size(); ++image) {
     for (Index y = 0; y < level.height; ++y) {
       const Index top = y * stride - padding;
@@ -196,12 +197,12 @@ RAINBOWX_INLINE inline Shard::Fields find_fields(Shard& shard, Index count, Inde
         const Index left = x * stride - padding, corner = (image * height + top) * width + left;
         std::int32_t* key = interner.draft();
         if (rows_inside && left >= 0 && left + kernel <= width) {
-          for (Index tap = 0; tap < taps; ++tap) key[tap] = below[corner + offsets[tap]];
+          for (Index tap = 0; tap < taps; ++tap) key[tap] = input_ids[corner + offsets[tap]];
         } else {
           for (Index row = top; row < top + kernel; ++row) {
             for (Index column = left; column < left + kernel; ++column) {
               const bool inside = row >= 0 && row < height && column >= 0 && column < width;
-              *key++ = inside ? below[(image * height + row) * width + column] : count;
+              *key++ = inside ? input_ids[(image * height + row) * width + column] : count;
             }
           }
         }
@@ -227,12 +228,13 @@ Geometry::Geometry(const Images& images, const std::vector<Stage>& stages)
   for (const Stage& stage : stages) {
     const Index kernel = stage.kernel, stride = stage.stride, padding = stage.padding;
     require(kernel >= 1 && stride >= 1 && padding >= 0 && 2 * padding < kernel &&
-                kernel <= std::min(height, width) + 2 * padding && kernel <= kMostKernel,
+                kernel <= std::min(height, width) + 2 * padding && kernel <= kMaxKernel,
             "a window does not fit the images");
     require(height * width < std::numeric_limits<std::int32_t>::max() / kShardImages,
             "an image must have fewer pixels");
-    const auto keeps_size = [](const Stage& own) {
-      return !own.pools && own.stride == 1 && own.kernel == 2 * own.padding + 1;
+    const auto keeps_size = [](const Stage& candidate) {
+      return !candidate.pools && candidate.stride == 1 &&
+             candidate.kernel == 2 * candidate.padding + 1;
     };
     require(
         !stage.skips || (levels.size() > 1 && keeps_size(stage) && keeps_size(levels.back().stage)),
@@ -252,7 +254,7 @@ Patches::Patches(int threads, const Images& images, const Geometry& geometry)
       shards(std::min(images.batch, round_up(ceil_div(images.batch, kShardImages), threads))) {
   for_each_task(threads, std::ssize(shards), [&](Index index) RAINBOWX_INLINE {
     Shard& shard = shards[index];
-    shard.images = share(images.batch, index, std::ssize(shards));
+    shard.images = part_of(images.batch, index, std::ssize(shards));
     if (images.pixels.index() == 0) {
       find_cells(images, std::get<0>(images.pixels), geometry, shard);
     } else {

@@ -30,7 +30,7 @@ struct Stage {
 struct Geometry {
   struct Level {
     Stage stage;
-    Index span, stride, padding;  // The window in cells, or in places of the level below.
+    Index span, stride, padding;  // The window in cells, or in positions of the previous level.
     Index height, width;
     Index taps() const { return span * span; }
   };
@@ -64,17 +64,18 @@ struct Rows {
 };
 
 // The distinct receptive fields of some of a batch's images, at each layer. A field is a tuple of
-// the cells or fields below it, so equal tuples have equal activations.
+// the previous layer's fields, or of cells, so equal tuples have equal activations.
 struct Shard {
   struct Fields {
     Index count;
-    Buffer<std::int32_t> sources;  // [count, taps]. Padding is the count of the rows below.
+    Buffer<std::int32_t> sources;  // [count, taps]. The number of input rows stands for padding.
   };
 
   Range images;
   Rows cells;  // Each is [channels, side, side], centred and scaled.
   std::vector<Fields> levels;
-  Buffer<std::int32_t> ids;  // [images, height, width]: the field at each place of the last layer.
+  Buffer<std::int32_t>
+      ids;  // [images, height, width]: the field at each position of the last layer.
 };
 
 // A batch in shards, each of which one thread takes through all the layers.

@@ -5,20 +5,21 @@
 namespace rainbowx::kernels {
 
 struct Quantiles {
-  Index rows, count, goal_count;
+  Index rows, count, target_count;
   const float* values;     // [rows, count]
-  const float* goals;      // [rows, goal_count]
+  const float* targets;    // [rows, target_count]
   const float* fractions;  // [rows, count]
 };
 
-// Each is a mean over the goals. The first two are summed over the values.
+// Each is a mean over the targets. `losses` and `errors` are also summed over the values.
 struct QuantileLoss {
   float* losses;  // [rows]
   float* errors;  // [rows]: absolute differences.
-  float* slopes;  // [rows, count]: the derivative of the loss by each value.
+  float* slopes;  // [rows, count]: the loss's derivative with respect to each value.
 };
 
-// The quantile Huber loss over κ, without a table of every value against every goal.
+// The quantile Huber loss (Dabney et al., 2018), divided by κ. It never stores the table of
+// every value against every target.
 void quantile_huber(int threads, const Quantiles& quantiles, float kappa,
                     const QuantileLoss& result);
 

@@ -39,7 +39,7 @@ RAINBOWX_INLINE inline Vec shuffle(const Vec& a, const Vec& b) {
 #endif
 }
 
-RAINBOWX_INLINE inline void transpose(Vec (&rows)[kLanes]) {
+RAINBOWX_INLINE inline void transpose_square(Vec (&rows)[kLanes]) {
   Vec pairs[kLanes], quads[kLanes];
   for (int i = 0; i < kLanes; i += 2) {
     pairs[i] = shuffle<0, 8, 1, 9, 4, 12, 5, 13>(rows[i], rows[i + 1]);
@@ -56,7 +56,7 @@ RAINBOWX_INLINE inline void transpose(Vec (&rows)[kLanes]) {
   }
 }
 
-// Eight values of which only the first `count` may be read. The others are zero.
+// Loads the first `count` of eight values, without reading the others, which become zero.
 RAINBOWX_INLINE inline Vec load_first(const float* from, Index count) {
   if (count >= kLanes) return load(from);
   Vec some = {};
@@ -78,18 +78,18 @@ RAINBOWX_INLINE inline std::uint32_t or_of_lanes(const Words& lanes) {
   return static_cast<std::uint32_t>(pair | pair >> 32);
 }
 
-// Turns the matrix [rows, columns] at `from`, padded with zeros to multiples of eight, and hands
-// each piece of a column to put(column, first row, piece).
+// Transposes the matrix [rows, columns] at `from`. Calls put(column, first row, piece) with eight
+// values of a column at a time. A column's last piece is padded with zeros.
 template <typename Put>
-RAINBOWX_INLINE inline void turn(const float* from, Index stride, Index rows, Index columns,
-                                 const Put& put) {
+RAINBOWX_INLINE inline void transpose(const float* from, Index stride, Index rows, Index columns,
+                                      const Put& put) {
   for (Index top = 0; top < rows; top += kLanes) {
     for (Index left = 0; left < columns; left += kLanes) {
       Vec square[kLanes];
       if (top + kLanes <= rows && left + kLanes <= columns) {
 #pragma GCC unroll 8
         for (Index i = 0; i < kLanes; ++i) square[i] = load(from + (top + i) * stride + left);
-        transpose(square);
+        transpose_square(square);
 #pragma GCC unroll 8
         for (Index i = 0; i < kLanes; ++i) put(left + i, top, square[i]);
         continue;

@@ -4,9 +4,9 @@
 
 #include "simd.h"
 
-// Products of a row of inputs and a panel of weights that skip the inputs' zeros, of which ReLU
-// leaves half or more. A panel is [up to kSpan inputs, a strip of outputs], and stays in the
-// first-level cache. A strip is as wide as the registers can hold.
+// Products of a row of inputs and a panel of weights. They skip the inputs that are zero, which
+// after ReLU are half or more. A strip is as many outputs as the registers can hold. A panel is the
+// weights [up to kSpan inputs, strip], and stays in the first-level cache.
 namespace rainbowx::kernels {
 
 using Mask = std::uint64_t;  // A bit for each input that takes part.
@@ -23,7 +23,7 @@ RAINBOWX_INLINE inline Index pop_first(Mask& mask) {
   return first;
 }
 
-// Of the first kSpan values, or of `count` if that is fewer. With kRectified, negative values
+// Marks which of the first min(count, kSpan) values are not zero. With kRectified, negative values
 // count as zero. NaN never does.
 template <bool kRectified = false>
 RAINBOWX_INLINE inline Mask nonzeros(const float* values, Index count) {
@@ -70,7 +70,8 @@ struct Strip {
 
   // Adds inputs[k] × panel[k], for each k of `mask`.
   RAINBOWX_INLINE void add_products(Mask mask, const float* inputs, const float* panel) {
-    // A narrow strip has too few sums to hide the latency of each, so it keeps several of each.
+    // A narrow strip has too few independent sums to hide the latency of a multiply-add, so
+    // successive inputs go to separate copies of it.
     constexpr Index kCopies = 8 / kVectors;
     Strip copies[kCopies] = {*this};
     while (mask) {
@@ -79,7 +80,7 @@ struct Strip {
         if (!mask) break;
         const Index k = pop_first(mask);
         const float* row = panel + k * kWidth;
-        asm("" : "+r"(row));  // Or GCC keeps a base register for each vector, and runs out.
+        asm("" : "+r"(row));  // Without this, GCC spends a register on each vector's address.
         copies[copy].add(row, inputs[k]);
       }
     }
@@ -91,29 +92,36 @@ struct Strip {
   }
 };
 
-// Adds leftᵀ · right to `sums` [columns of left, stride], for up to kSpan rows and columns of
-// `left`. Calls for_each_panel(use), which calls use(strip of zeros, first column, panel, its
-// nonzero rows).
-template <typename ForEachPanel>
-RAINBOWX_INLINE inline void add_turned_products(const float* left, Index left_stride, Index rows,
-                                                Index columns, float* sums, Index stride,
-                                                const ForEachPanel& for_each_panel) {
-  alignas(64) float inputs[kSpan * kSpan];
-  Mask masks[kSpan];
-  turn(left, left_stride, rows, columns, [&](Index k, Index row, const Vec& piece) RAINBOWX_INLINE {
-    store(inputs + k * kSpan + row, piece);
-  });
-  for (Index k = 0; k < columns; ++k)
-    masks[k] = nonzeros(inputs + k * kSpan, round_up(rows, kLanes));
-  for_each_panel([&](auto zeros, Index column, const float* panel, Mask live) RAINBOWX_INLINE {
+// The transpose of a block of up to kSpan rows and columns, as the left factor of products.
+class TransposedBlock {
+ public:
+  RAINBOWX_INLINE TransposedBlock(const float* block, Index stride, Index rows, Index columns)
+      : columns_(columns) {
+    transpose(block, stride, rows, columns,
+              [&](Index column, Index row, const Vec& piece)
+                  RAINBOWX_INLINE { store(values_ + column * kSpan + row, piece); });
     for (Index k = 0; k < columns; ++k) {
-      if (!(masks[k] & live)) continue;
-      auto strip = zeros;
-      strip.add_products(masks[k] & live, inputs + k * kSpan, panel);
-      strip.add_to(sums + k * stride + column);
+      masks_[k] = nonzeros(values_ + k * kSpan, round_up(rows, kLanes));
     }
-  });
-}
+  }
+
+  // Adds blockᵀ · panel to `sums` [columns, stride]. It reads only the panel's `nonzero_rows`.
+  template <typename Strip>
+  RAINBOWX_INLINE void add_product(const float* panel, Mask nonzero_rows, float* sums,
+                                   Index stride) const {
+    for (Index k = 0, columns = columns_; k < columns; ++k) {
+      if (!(masks_[k] & nonzero_rows)) continue;
+      Strip strip;
+      strip.add_products(masks_[k] & nonzero_rows, values_ + k * kSpan, panel);
+      strip.add_to(sums + k * stride);
+    }
+  }
+
+ private:
+  alignas(64) float values_[kSpan * kSpan];
+  Mask masks_[kSpan];
+  Index columns_;
+};
 
 // Calls visit(strip), with a strip of zeros that holds `width` outputs, or kSpan if that is fewer.
 template <typename Visit>

@@ -30,8 +30,8 @@ template <typename Task>
   task();
 }
 
-// Runs task(0) .. task(count - 1). The team is PyTorch's own, and is used whole or not at all,
-// because OpenMP ends and restarts threads whenever its size changes.
+// Runs task(0) .. task(count - 1). The threads are PyTorch's OpenMP team. Either one or all of
+// them are used, because OpenMP ends and restarts threads whenever the team's size changes.
 template <typename Task>
 void for_each_task([[maybe_unused]] int threads, Index count, const Task& task) {
   const auto run_one = [&](Index index) { run([&]() RAINBOWX_INLINE { task(index); }); };
@@ -54,7 +54,7 @@ void for_each_task([[maybe_unused]] int threads, Index count, const Task& task) 
   for (Index index = 0; index < count; ++index) run_one(index);
 }
 
-// One thread, unless there are enough multiplications to repay waking the others.
+// Returns one thread, unless there are enough multiplications to repay waking the others.
 inline int threads_for(int threads, Index multiplications) {
   return multiplications < (1 << 19) ? 1 : threads;
 }
@@ -64,8 +64,8 @@ struct Range {
   Index size() const { return end - begin; }
 };
 
-// Number `part` of `parts` nearly equal shares of 0 .. count.
-inline Range share(Index count, Index part, Index parts) {
+// Splits 0 .. count into `parts` nearly equal ranges, and returns the one numbered `part`.
+inline Range part_of(Index count, Index part, Index parts) {
   return {count * part / parts, count * (part + 1) / parts};
 }
 

@@ -5,7 +5,8 @@
 namespace rainbowx::kernels {
 namespace {
 
-// The lower triangle of m · mᵀ, as [rows, rows padded], with each column of m times any `scales`.
+// Returns the lower triangle of the Gram matrix m · mᵀ, as [rows, rows rounded up to 4]. If there
+// are `scales`, each column of m is first multiplied by its scale.
 RAINBOWX_INLINE inline std::vector<double> gram(const float* matrix, Index rows, Index columns,
                                                 const float* scales) {
   constexpr Index kDepth = 256, kTall = 4, kWide = 2;
@@ -44,28 +45,28 @@ RAINBOWX_INLINE inline std::vector<double> gram(const float* matrix, Index rows,
 
 }  // namespace
 
-WeightGradient::WeightGradient(int threads, const LinearInputs& layer, const float* y_gradient)
-    : layer(layer), y_gradient_(y_gradient), above_(layer.members) {
+WeightGradient::WeightGradient(int threads, const LinearInputs& layer, const float* grad_output)
+    : layer(layer), grad_output_(grad_output), grad_output_panels_(layer.members) {
   for_each_task(threads, layer.members, [&](Index member) RAINBOWX_INLINE {
-    above_[member] = {y_gradient + member * layer.rows * layer.out, layer.rows, layer.out};
+    grad_output_panels_[member] = {grad_output + member * layer.rows * layer.out, layer.rows,
+                                   layer.out};
   });
 }
 
 void WeightGradient::fill(Index member, Index first, Index count, Index stride, float* sums) const {
   run([&, stride, sums]() RAINBOWX_INLINE {
     std::fill_n(sums, count * stride, 0.0f);
-    const StripedRows& above = above_[member];
+    const StripedRows& panels = grad_output_panels_[member];
     for (Index top = 0; top < layer.rows; top += kSpan) {
       const float* x = layer.x + (member * layer.rows + top) * layer.in + first;
-      add_turned_products(x, layer.in, std::min(kSpan, layer.rows - top), count, sums, stride,
-                          [&](const auto& use) RAINBOWX_INLINE {
-                            for (Index column = 0; column < layer.out; column += kSpan) {
-                              with_strip(layer.out - column, [&](auto zeros) RAINBOWX_INLINE {
-                                use(zeros, column, above.strip(column) + top * zeros.kWidth,
-                                    above.nonzero_rows(column, top / kSpan));
-                              });
-                            }
-                          });
+      const TransposedBlock inputs(x, layer.in, std::min(kSpan, layer.rows - top), count);
+      for (Index column = 0; column < layer.out; column += kSpan) {
+        with_strip(layer.out - column, [&](auto zeros) RAINBOWX_INLINE {
+          inputs.add_product<decltype(zeros)>(panels.strip(column) + top * zeros.kWidth,
+                                              panels.nonzero_rows(column, top / kSpan),
+                                              sums + column, stride);
+        });
+      }
     }
   });
 }
@@ -79,30 +80,30 @@ void WeightGradient::write(int threads, Noisy<float> gradient) const {
   });
 }
 
-double WeightGradient::squares(Index member, bool of_sigma) const {
+double WeightGradient::squared_norm(Index member, bool of_sigma) const {
   const Index rows = layer.rows, in = layer.in, out = layer.out, stride = round_up(rows, 4);
   const float* noise = of_sigma ? layer.noise_of(member) : nullptr;
   double total = 0;
   run([&]() RAINBOWX_INLINE {
-    const auto below = gram(layer.x + member * rows * in, rows, in, noise);
-    const auto above =
-        gram(y_gradient_ + member * rows * out, rows, out, noise ? noise + in : noise);
+    const auto input_gram = gram(layer.x + member * rows * in, rows, in, noise);
+    const auto output_gram =
+        gram(grad_output_ + member * rows * out, rows, out, noise ? noise + in : noise);
     for (Index row = 0; row < rows; ++row) {
       for (Index at = row * stride; at <= row * stride + row; ++at) {
-        total += (at == row * stride + row ? 1 : 2) * below[at] * above[at];
+        total += (at == row * stride + row ? 1 : 2) * input_gram[at] * output_gram[at];
       }
     }
   });
-  return total < 0 ? 0 : total;  // By rounding. NaN passes.
+  return total < 0 ? 0 : total;  // Rounding can make it negative. A NaN stays NaN.
 }
 
-void bias_gradient(const LinearInputs& layer, const float* y_gradient, Noisy<float> gradient) {
+void bias_gradient(const LinearInputs& layer, const float* grad_output, Noisy<float> gradient) {
   const Index out = layer.out;
   for_each_task(1, layer.members, [&](Index member) RAINBOWX_INLINE {
     float* sums = gradient.mean + member * out;
     std::fill_n(sums, out, 0.0f);
     for (Index row = member * layer.rows; row < (member + 1) * layer.rows; ++row) {
-      for (Index i = 0; i < out; ++i) sums[i] += y_gradient[row * out + i];
+      for (Index i = 0; i < out; ++i) sums[i] += grad_output[row * out + i];
     }
     const float* noise = layer.noise_of(member);
     for (Index i = 0; noise && i < out; ++i) {

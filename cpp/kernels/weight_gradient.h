@@ -8,12 +8,12 @@
 namespace rainbowx::kernels {
 
 // The gradient of a dense layer's weights under one draw of noise, held as its factors:
-// xᵀ · y_gradient for the means, and that times the noise for the sigmas.
+// xᵀ · grad_output for the means, and that times the noise for the sigmas.
 class WeightGradient {
  public:
-  WeightGradient(int threads, const LinearInputs& layer, const float* y_gradient);
+  WeightGradient(int threads, const LinearInputs& layer, const float* grad_output);
 
-  // It is made in blocks of up to kSpan inputs of one member.
+  // The gradient is computed in blocks, each for up to kSpan inputs of one member.
   Index blocks() const { return layer.members * ceil_div(layer.in, kSpan); }
 
   // Calls visit(sigma or not, offset in the weights, values [out]) for each input of the block.
@@ -21,7 +21,7 @@ class WeightGradient {
   RAINBOWX_INLINE void for_each_row(Index block, const Visit& visit) const {
     const Index spans = ceil_div(layer.in, kSpan), member = block / spans;
     const Index first = block % spans * kSpan, count = std::min(kSpan, layer.in - first);
-    // The extra vector keeps the rows out of each other's sets of the cache.
+    // The padding keeps the rows from mapping to the same sets of the cache.
     const Index out = layer.out, stride = round_up(out, kSpan) + kWidthStep;
     const auto sums = borrow<float>(count * stride);
     fill(member, first, count, stride, sums.get());
@@ -39,18 +39,19 @@ class WeightGradient {
 
   void write(int threads, Noisy<float> gradient) const;
 
-  // The sum of one member's squares, of the means' gradient or the sigmas', from Gram matrices.
-  double squares(Index member, bool of_sigma) const;
+  // The squared norm of one member's gradient, for the means or for the sigmas. It comes from the
+  // Gram matrices of the two factors, so the gradient itself is not computed.
+  double squared_norm(Index member, bool of_sigma) const;
 
   const LinearInputs layer;
 
  private:
   void fill(Index member, Index first, Index count, Index stride, float* sums) const;
 
-  const float* y_gradient_;
-  std::vector<StripedRows> above_;
+  const float* grad_output_;
+  std::vector<StripedRows> grad_output_panels_;
 };
 
-void bias_gradient(const LinearInputs& layer, const float* y_gradient, Noisy<float> gradient);
+void bias_gradient(const LinearInputs& layer, const float* grad_output, Noisy<float> gradient);
 
 }  // namespace rainbowx::kernels
