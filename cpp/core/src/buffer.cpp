@@ -35,10 +35,18 @@ std::atomic<unsigned> threads_seen;
 thread_local const int pool_of_this_thread = threads_seen++ % pools.size();
 std::atomic<std::size_t> spare_bytes;
 
+// The address sanitizer can see a step outside a block only if the block has its exact size.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kPooled = false;
+#else
+constexpr bool kPooled = true;
+#endif
+
 }  // namespace
 
 Buffer<std::byte> borrow_bytes(std::size_t bytes) {
   if (bytes > kMaxBytes) throw std::bad_alloc();
+  if (!kPooled) return {new (std::align_val_t{kLineBytes}) std::byte[bytes], GiveBack{}};
   bytes = std::bit_ceil(std::max(bytes, kLineBytes));
   const GiveBack home{pool_of_this_thread, std::countr_zero(bytes)};
   {
@@ -60,6 +68,7 @@ Buffer<std::byte> borrow_bytes(std::size_t bytes) {
 }
 
 void GiveBack::operator()(void* block) const noexcept {
+  if (!kPooled) return operator delete[](block, std::align_val_t{kLineBytes});
   const std::size_t bytes = std::size_t{1} << size_class;
   if (spare_bytes + bytes > kMaxSpareBytes) return std::free(block);
   auto& [mutex, spares] = pools[pool];
