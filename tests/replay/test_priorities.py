@@ -54,6 +54,11 @@ def test_stale_keys_change_nothing():
     assert not replay.priorities(keys).any()
 
 
+def test_the_key_overwritten_last_does_not_read_its_successor_s_priority():
+    replay = count_on(stamped(16, n_step=1), 0, 17)
+    assert replay.priorities([0, 1, 16]).tolist() == [0, 1, 1]
+
+
 def test_alpha_is_applied_once_and_the_maximum_never_decays():
     replay = with_errors([100, 4])
     replay.update_priorities(0, 9)

@@ -199,9 +199,24 @@ void check(int threads, const Input& input, const std::vector<Step>& steps) {
   }
 }
 
+// A diverged network must show NaN, as it does in PyTorch, and not a plausible number.
+void check_that_nan_passes_a_pool_and_relu() {
+  const Floats pixels{1, NAN, 3, 4, 5, 6, 7, 8};
+  const Images images{1, 1, 2, 4, pixels.data(), nullptr, 1};
+  const Geometry geometry(
+      images, {convolution(1, 1, 1).stage, max_pool(1, 2, 2, 0).stage, after_relu(1, 1, 1).stage});
+  const float weight = 1, bias = 0;
+  const std::vector<Filters<const float>> filters(3, {1, &weight, &bias});
+  Floats output(2);
+  Convolution(1, std::make_shared<const Patches>(1, images, geometry), filters, output.data(),
+              false);
+  CHECK(std::isnan(output[0]) && output[1] == 8);
+}
+
 }  // namespace
 
 int main() {
+  check_that_nan_passes_a_pool_and_relu();
   for (const Index width : {9, 16, 37}) {
     for (const auto& [kernel, stride] : {std::pair{8, 4}, {5, 5}, {6, 3}, {3, 2}, {9, 9}}) {
       check(2, {3, 2, 13, width, 0.02f}, {convolution(5, kernel, stride), after_relu(11, 1, 1)});
