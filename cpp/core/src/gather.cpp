@@ -31,6 +31,8 @@ constexpr bool kCanBypassCache = true;
 void write_bypassing_cache(std::byte* out, const std::byte* source, std::size_t bytes) {
   std::size_t at = -reinterpret_cast<std::uintptr_t>(out) % sizeof(__m128i);
   std::memcpy(out, source, at);
+  // Unless it is unrolled, this loop is a fifth slower whenever its code straddles a cache line.
+#pragma GCC unroll 4
   for (; at + sizeof(__m128i) <= bytes; at += sizeof(__m128i)) {
     _mm_stream_si128(reinterpret_cast<__m128i*>(out + at),
                      _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(source + at)));
