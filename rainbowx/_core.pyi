@@ -1,4 +1,5 @@
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,12 @@ class Replay:
 
 class ReplayArrays:
     def __init__(
-        self, replay: Replay, frame_shape: tuple[int, ...], dtype: np.dtype, /
+        self,
+        replay: Replay,
+        frame_shape: tuple[int, ...],
+        dtype: np.dtype,
+        batch_names: tuple[str, ...],
+        /,
     ) -> None: ...
     def add(
         self,
@@ -88,4 +94,4 @@ class ReplayArrays:
     ) -> dict[str, tuple[tuple[int, ...], np.dtype]]: ...
     def sample(
         self, batch_size: int, beta: float, member: int, threads: int, details: bool, out: object, /
-    ) -> dict[str, np.ndarray]: ...
+    ) -> tuple[Any, ...]: ...

@@ -75,8 +75,14 @@ py::array column(const char* name, py::handle value, py::ssize_t count) {
 
 class ReplayArrays {
  public:
-  ReplayArrays(Replay& replay, const Shape& frame_shape, const py::dtype& dtype)
-      : replay_(replay), settings_(replay.settings()), frame_shape_(frame_shape), dtype_(dtype) {
+  // `batch_names` lists the arguments of Python's Batch, in whatever order it takes them.
+  ReplayArrays(Replay& replay, const Shape& frame_shape, const py::dtype& dtype,
+               const py::tuple& batch_names)
+      : replay_(replay),
+        settings_(replay.settings()),
+        frame_shape_(frame_shape),
+        dtype_(dtype),
+        batch_names_(batch_names) {
     for_each_batch_field([&](const auto& field) { fields_.push_back(describe(field)); });
   }
 
@@ -138,15 +144,17 @@ class ReplayArrays {
     return layout;
   }
 
-  // Fills the arrays of the Batch `out`, or new arrays if it is None. Returns them by name.
-  py::dict sample(py::ssize_t size, double beta, std::int64_t member, std::int64_t threads,
-                  bool details, py::handle out) {
+  // Fills the arrays of the Batch `out`, or new arrays if it is None. Returns the arguments
+  // of a Batch of them, which Python passes faster by position than by name.
+  py::tuple sample(py::ssize_t size, double beta, std::int64_t member, std::int64_t threads,
+                   bool details, py::handle out) {
     const std::size_t stack_bytes = settings_.history * settings_.frame_bytes;
     if (size < 1 || 1.0 * size * (stack_bytes + 64) > kMaxBatchBytes) {
       throw py::value_error("batch_size is " + std::to_string(size) +
                             "; expected 1 or more, and at most 64 GiB of observations");
     }
-    py::dict arrays;
+    const py::tuple arrays(batch_names_.size());
+    for (std::size_t i = 0; i < arrays.size(); ++i) arrays[i] = py::none();
     BatchView view;
     for (const Field& field : fields_) {
       py::object array = out.is_none() ? py::none() : py::getattr(out, field.name);
@@ -157,7 +165,7 @@ class ReplayArrays {
         check_array(field, array, size);
       }
       field.attach(as_array(array), view);
-      arrays[field.name] = array;
+      arrays[field.position] = array;
     }
     {
       const py::gil_scoped_release release;
@@ -170,6 +178,7 @@ class ReplayArrays {
   // A row of kBatchFields, with this replay's sizes and in NumPy's terms.
   struct Field {
     py::str name;
+    std::size_t position;  // Among the arguments of Batch.
     Shape sample_shape;
     py::dtype dtype;
     bool optional;
@@ -194,9 +203,10 @@ class ReplayArrays {
                             const py::array& array, BatchView& view) {
       view.*values = span_of<Element>(array, label.c_str());
     };
-    // Python finds an attribute or a keyword argument fastest by an interned name.
+    // Python finds an attribute fastest by an interned name.
     const py::str name = py::module_::import("sys").attr("intern")(field.name);
-    return {name, sample_shape, dtype, field.optional, attach};
+    const auto position = batch_names_.attr("index")(name).cast<std::size_t>();
+    return {name, position, sample_shape, dtype, field.optional, attach};
   }
 
   static void check_array(const Field& field, py::handle value, py::ssize_t batch_size) {
@@ -243,6 +253,7 @@ class ReplayArrays {
   const Shape frame_shape_;
   const py::dtype dtype_, bool_ = py::dtype::of<bool>(), int64_ = py::dtype::of<std::int64_t>(),
                           float32_ = py::dtype::of<float>(), float64_ = py::dtype::of<double>();
+  const py::tuple batch_names_;
   std::vector<Field> fields_;
 };
 
@@ -250,7 +261,8 @@ class ReplayArrays {
 
 void bind_replay_arrays(py::module_& module) {
   py::class_<ReplayArrays>(module, "ReplayArrays")
-      .def(py::init<Replay&, const Shape&, const py::dtype&>(), py::keep_alive<1, 2>())
+      .def(py::init<Replay&, const Shape&, const py::dtype&, const py::tuple&>(),
+           py::keep_alive<1, 2>())
       .def("add", &ReplayArrays::add)
       .def("update_priorities", &ReplayArrays::update_priorities)
       .def("layout", &ReplayArrays::layout)

@@ -1,5 +1,6 @@
 """Prioritized n-step replay over many environments, with losslessly compressed frames."""
 
+import dataclasses
 import json
 import math
 import os
@@ -83,7 +84,8 @@ class Replay:
         )
         if math.prod(self.frame_shape) * self.dtype.itemsize != settings.frame_bytes:
             raise ValueError("the frame's shape does not match its size")
-        self._arrays = _core.ReplayArrays(core, self.frame_shape, self.dtype)
+        batch_names = tuple(field.name for field in dataclasses.fields(Batch))
+        self._arrays = _core.ReplayArrays(core, self.frame_shape, self.dtype, batch_names)
         self.seed: int | None = label.get("seed")
         self.capacity, self.envs, self.history = settings.capacity, settings.envs, settings.history
         self.n_step, self.gamma, self.alpha = settings.n_step, settings.gamma, settings.alpha
@@ -165,7 +167,7 @@ class Replay:
         if type(batch_size) is not int:
             batch_size = whole_number("batch_size", batch_size)
         arrays = self._arrays.sample(batch_size, beta, member, self._threads, details, out)
-        return Batch(**arrays) if out is None else out
+        return Batch(*arrays) if out is None else out
 
     def layout(self, batch_size: int, details: bool = False) -> Layout:
         """The shape and dtype of each field that `sample` fills, by name.
