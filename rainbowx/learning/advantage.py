@@ -5,7 +5,7 @@ from rainbowx.learning.passes import Passes
 from rainbowx.learning.returns import Target, pick
 
 
-class AdvantageLearning:
+class AdvantageLearning(Bootstrap):
     """Lowers another rule's target by `alpha` times the action gap, as the online network sees it.
 
     The best action keeps its value, and its gaps to the others grow by 1 / (1 − alpha). Errors of

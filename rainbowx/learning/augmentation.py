@@ -13,12 +13,18 @@ _INTENSITY = settings.IntensityAugmentation.model_construct()
 
 
 class Augmentation(Protocol):
-    """Gives changed stacks, with one draw from the generator for each stack."""
+    """Changes each stack by a draw of its own."""
 
-    def __call__(self, obs: Tensor, generator: torch.Generator) -> Tensor: ...
+    def __call__(self, obs: Tensor, generator: torch.Generator) -> Tensor:
+        """The changed stacks.
+
+        Args:
+            obs: [B, history, ..., H, W].
+            generator: What to draw from.
+        """
 
 
-class Shift:
+class Shift(Augmentation):
     """Moves the image by a random offset, repeating its edges.
 
     Args:
@@ -42,7 +48,7 @@ class Shift:
         return runs.index_select(0, starts.flatten()).view(obs.shape)
 
 
-class Intensity:
+class Intensity(Augmentation):
     """Multiplies the image by 1 + scale · N(0, 1), with the normal cut off at ±2.
 
     Args:

@@ -14,17 +14,22 @@ _MUNCHAUSEN = settings.MunchausenBootstrap.model_construct()
 class Bootstrap(Protocol):
     """Builds the target of an update. It runs without gradients."""
 
-    def __call__(self, passes: Passes) -> Target: ...
+    def __call__(self, passes: Passes) -> Target:
+        """The target of an update.
+
+        Args:
+            passes: The batch, and the networks' outputs on it.
+        """
 
 
-class Greedy:
+class Greedy(Bootstrap):
     """The target network both chooses the next action and values it (Mnih et al. 2015)."""
 
     def __call__(self, passes: Passes) -> Target:
         return _greedy_target(passes, passes.target_next_q)
 
 
-class Double:
+class Double(Bootstrap):
     """The online network chooses, and the target network values (van Hasselt et al. 2016)."""
 
     def __call__(self, passes: Passes) -> Target:
@@ -36,7 +41,7 @@ def _greedy_target(passes: Passes, q: Tensor) -> Target:
     return Target(batch.reward, batch.discount, pick(passes.target_next, q.argmax(-1)))
 
 
-class Munchausen:
+class Munchausen(Bootstrap):
     """A soft next value, and the scaled log-policy added to the reward (Vieillard et al. 2020).
 
     The return must be made of values: scalar, quantile or implicit quantile.

@@ -106,7 +106,8 @@ def apply_output_layers(
 ) -> Tensor:
     """[M, B, A, K], in at least float32 even under autocast."""
     advantage = apply_layer(layers[-1], streams[-1], noise).unflatten(-1, (actions, -1))
-    advantage = advantage.to(torch.promote_types(advantage.dtype, torch.float32))
+    if advantage.dtype != torch.float64:
+        advantage = advantage.float()
     if len(layers) == 1:
         return advantage
     value = apply_layer(layers[0], streams[0], noise)[:, :, None]
