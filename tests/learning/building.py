@@ -124,13 +124,28 @@ def reference_of(learner, recipe, learning_rate=0.0):
     return reference
 
 
+@torch.no_grad()
+def copy_weights(reference, learner):
+    """Give the learner the reference's online and target weights, in place."""
+    for side in ("online", "target") if reference.recipe.target_network else ("online",):
+        state = getattr(reference, side).state_dict()
+        for name, view in as_reference(getattr(learner.objective, side).named_parameters()).items():
+            view.copy_(state[name])
+
+
 def draw_batches(replay, size, beta):
     """One batch of tensors for each of the replay's members."""
     batches = (replay.sample(size, beta, member=m, details=True) for m in range(replay.members))
     return [
-        SimpleNamespace(**{name: torch.from_numpy(np.array(x)) for name, x in vars(batch).items()})
+        SimpleNamespace(**{name: as_tensor(x) for name, x in vars(batch).items()})
         for batch in batches
     ]
+
+
+def as_tensor(array):
+    """A copy, with floats in torch's default dtype."""
+    tensor = torch.from_numpy(np.array(array))
+    return tensor.to(torch.get_default_dtype()) if tensor.is_floating_point() else tensor
 
 
 def weights(model):

@@ -1,18 +1,34 @@
-"""The learner against plain PyTorch, on the same batches and the same noise."""
+"""The learner against the reference, on the same batches and the same noise.
 
-from contextlib import suppress
+The reference always computes in float64, and first moves its biases clear of every kink. No result
+then depends on how a CPU rounds.
+"""
+
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
-from rainbowx import kernels
+from rainbowx import _kernels, kernels
 from rainbowx.nets.encoders import NATURE
-from tests.learning.building import as_reference, build_learner, draw_batches, reference_of
-from tests.reference.rainbow import Recipe
+from tests.kernels.comparing import launches
+from tests.learning.building import (
+    as_reference,
+    build_learner,
+    copy_weights,
+    draw_batches,
+    reference_of,
+)
+from tests.reference.kinks import avoid_kinks
+from tests.reference.rainbow import Random, Recipe
 
+# A hidden layer this wide for its batch gives Adam its gradient as factors.
+WIDE = Recipe(side=52, hidden=64, batch_size=8)
 RAINBOWS = {
     "rainbow": Recipe(side=84, convolutions=NATURE, hidden=64, actions=6, batch_size=6),
     "no double": Recipe(bootstrap="greedy"),
@@ -21,8 +37,10 @@ RAINBOWS = {
     "no n-step": Recipe(n_step=1),
     "no distribution": Recipe(returns="scalar", priority="error"),
     "no noise": Recipe(noisy=False),
-    "fast, clipped": Recipe(dueling="shared", layer_norm=True, centered=True, clip=0.1),
-    "ensemble, clipped": Recipe(members=2, coupling="shared", tasks=(("id",), ("cr",)), clip=0.1),
+    "fast, clipped": replace(WIDE, dueling="shared", layer_norm=True, centered=True, clip=0.1),
+    "ensemble, clipped": replace(
+        WIDE, members=2, coupling="shared", tasks=(("id",), ("cr",)), clip=0.1
+    ),
 }
 KINDS = {
     "huber": Recipe(returns="scalar", priority="error"),
@@ -84,43 +102,41 @@ OBJECTIVES |= {
 }
 
 
-@pytest.fixture(params=[True, False], ids=["kernels", "portable"], autouse=True)
-def either_path(request):
-    with kernels.use(request.param):
-        yield
+class Way(NamedTuple):
+    """How the product computes, and the relative errors that its rounding explains."""
+
+    dtype: torch.dtype
+    use_kernels: bool
+    loss_tolerance: float
+    gradient_tolerance: float
 
 
-def assert_close(ours, theirs, tolerance):
-    """Tensor by tensor, in proportion to the size of each."""
-    assert ours.keys() == theirs.keys()
-    for name, expected in theirs.items():
-        assert (ours[name] - expected).norm() <= tolerance * expected.norm() + 1e-7, name
+FLOAT64 = Way(torch.float64, False, 1e-11, 1e-10)
+FLOAT32 = Way(torch.float32, False, 1e-5, 2e-4)
+KERNELS = Way(torch.float32, True, 1e-5, 2e-4)
+both_ways = pytest.mark.parametrize("way", [FLOAT64, KERNELS], ids=["float64", "kernels"])
 
 
-def check_from_some_start(check, recipe):
-    """A wrong formula fails from every start.
-
-    A right one can fail from a few: an input within rounding of zero may pass a ReLU on one side
-    only. Which starts those are depends on the CPU, and allowing for them would hide real errors.
-    """
-    for weights_seed in range(2):
-        with suppress(AssertionError):
-            return check(recipe, weights_seed)
-    return check(recipe, 2)
-
-
+@both_ways
 @pytest.mark.parametrize("name", [*OBJECTIVES, *RAINBOWS])
-def test_loss_errors_and_gradients(name):
-    check_from_some_start(check_one_update, (OBJECTIVES | RAINBOWS)[name])
+def test_loss_errors_and_gradients(name, way):
+    check_one_update((OBJECTIVES | RAINBOWS)[name], way)
 
 
-@pytest.mark.parametrize("name", RAINBOWS)
-def test_twenty_updates(name):
-    check_from_some_start(check_twenty_updates, RAINBOWS[name])
+@pytest.mark.parametrize("name", [*RAINBOWS, "mean of tasks", "implicit - munchausen"])
+def test_float32_without_kernels(name):
+    check_one_update((OBJECTIVES | RAINBOWS)[name], FLOAT32)
 
 
+@pytest.mark.parametrize("name", ["fast, clipped", "mean of tasks", "implicit - munchausen"])
+def test_an_objective_can_be_converted_to_float64(name):
+    """Its constants and its noise keep their float32 rounding."""
+    check_one_update((OBJECTIVES | RAINBOWS)[name], Way(torch.float32, False, 1e-6, 1e-5), True)
+
+
+@both_ways
 @pytest.mark.parametrize(
-    ("ours", "change"),
+    ("recipe", "change"),
     [
         (Recipe(), {"bootstrap": "greedy"}),
         (Recipe(advantage=0.5), {"advantage": 0}),
@@ -130,67 +146,177 @@ def test_twenty_updates(name):
         (Recipe(members=2, coupling="shared", noisy=False), {"coupling": "own"}),
     ],
 )
-def test_the_comparison_tells_near_relatives_apart(ours, change):
-    with pytest.raises(AssertionError):
-        check_from_some_start(partial(check_one_update, change=change), ours)
+def test_the_comparison_tells_near_relatives_apart(recipe, change, way):
+    with pytest.raises(AssertionError, match="not close"):
+        check_one_update(recipe, way, change=change)
 
 
-@torch.no_grad()
-def scramble(objective):
-    """New networks give all states one best action, which would hide who chose it."""
-    for name, parameter in objective.named_parameters():
-        if name.endswith(".weight") and "norms" not in name:
-            inputs = parameter[0].numel() if parameter.dim() == 4 else parameter.shape[-1]
-            parameter.normal_(std=(2 / inputs) ** 0.5)
+@both_ways
+@pytest.mark.parametrize("name", RAINBOWS)
+def test_twenty_updates(name, way, monkeypatch):
+    """Each side draws from its own replay and keeps its own moments.
 
-
-def check_one_update(recipe, weights_seed, change=None):
-    learner = build_learner(recipe, weights_seed=weights_seed)
-    scramble(learner.objective)
-    # This makes the priorities, and so the importance weights, uneven.
-    learner.update(1e-3)
-    batches = draw_batches(learner.replay.copy(), recipe.batch_size, beta=0.7)
-    learner.update(0.0, beta=0.7)
-    reference = reference_of(learner, replace(recipe, **change or {}))
-    online = learner.objective.online
-
-    loss, errors, _ = learner.objective(learner.batch, torch.Generator().manual_seed(1))
-    expected, expected_errors = reference.loss(batches, torch.Generator().manual_seed(1))
-    names, parameters = zip(*online.named_parameters(), strict=True)
-    gradients = dict(zip(names, torch.autograd.grad(loss, parameters), strict=True))
-    expected.backward()
-
-    torch.testing.assert_close(loss, expected, rtol=1e-5, atol=1e-6)
-    torch.testing.assert_close(errors, expected_errors, rtol=1e-4, atol=1e-5)
-    theirs = {name: parameter.grad for name, parameter in reference.online.named_parameters()}
-    assert_close(as_reference(gradients), theirs, 2e-4)
-
-
-def check_twenty_updates(recipe, weights_seed):
-    """Each side draws from a replay of its own, under its own priorities."""
-    learner, rate = build_learner(recipe, weights_seed=weights_seed, seed=5), 2e-4
-    reference, replay = reference_of(learner, recipe, rate), learner.replay.copy()
-    generator = torch.Generator().manual_seed(5)
-    start = {name: value.clone() for name, value in reference.online.state_dict().items()}
+    Rounding must not build up until it crosses a kink or changes a draw. So every update starts
+    from the reference's weights and priorities.
+    """
+    spies = {
+        name: Mock(wraps=getattr(_kernels, name)) for name in ("adam", "linear_input_gradient")
+    }
+    for kernel, spy in spies.items():
+        monkeypatch.setattr(_kernels, kernel, spy)
+    recipe, rate = RAINBOWS[name], 2**-12
+    with default_dtype(way.dtype):
+        learner = build_learner(recipe, seed=5, kernels=way.use_kernels)
+    with default_dtype(torch.float64):
+        reference = reference_of(learner, recipe, rate)
+    replay, random = learner.replay.copy(), Random(5, way.dtype)
+    # Metrics, priorities and the divisor of a clipped gradient are float32 in any case.
+    tolerance, gradient_tolerance = max(way.loss_tolerance, 3e-7), max(way.gradient_tolerance, 3e-7)
 
     for update in range(20):
         beta = 0.4 + 0.03 * update
-        metrics = learner.update(rate, beta)
-        batches = draw_batches(replay, recipe.batch_size, beta)
-        loss, norm, errors = reference.update(batches, generator)
-        for member, batch in enumerate(batches):
-            replay.update_priorities(batch.key.numpy(), errors[member].numpy(), member=member)
-            ours, theirs = (own.priorities(member=member) for own in (learner.replay, replay))
-            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
-        assert metrics["loss"] == pytest.approx(loss, rel=1e-4)
-        assert metrics["grad_norm"] == pytest.approx(norm, rel=1e-4)
+        with default_dtype(torch.float64):
+            batches = draw_batches(replay, recipe.batch_size, beta)
+            loss, errors = loss_clear_of_kinks(reference, batches, random)
+        copy_weights(reference, learner)
+        start = deepcopy(reference.online.state_dict())
+        norm = reference.step(loss)
+        with default_dtype(way.dtype):
+            metrics = learner.update(rate, beta)
+
+        assert metrics["loss"] == pytest.approx(loss.item(), rel=tolerance)
+        assert metrics["grad_norm"] == pytest.approx(norm, rel=10 * tolerance)
         assert (norm > recipe.clip) == (recipe.clip < 1)
+        check_step(learner, reference, start, gradient_tolerance)
+        for member, batch in enumerate(batches):
+            feedback = batch.key.numpy(), errors[member].numpy()
+            replay.update_priorities(*feedback, member=member)
+            actual, expected = (r.priorities(member=member) for r in (learner.replay, replay))
+            np.testing.assert_allclose(actual, expected, rtol=10 * tolerance, atol=10 * tolerance)
+            learner.replay.update_priorities(*feedback, member=member)
+        for parameter in reference.online.parameters():
+            parameter.data = parameter.data.to(way.dtype).double()
         if update % 7 == 6:
             learner.update_target()
             reference.copy_target()
+        target = as_reference(learner.objective.target.named_parameters())
+        assert_close(target, reference.target.state_dict(), tolerance)
 
-    for side in ("online", "target"):
-        ours = as_reference(getattr(learner.objective, side).named_parameters())
-        theirs = getattr(reference, side).state_dict()
-        moved = ({name: own[name] - start[name] for name in start} for own in (ours, theirs))
-        assert_close(*moved, 1e-3)
+    assert "replayed from a tape" in learner.describe()
+    assert spies["adam"].call_count == (20 if way.use_kernels else 0)
+    if way.use_kernels:
+        assert skips_zeros(call.args for call in spies["linear_input_gradient"].call_args_list)
+        factored = spies["adam"].call_args.args[2]
+        assert bool(factored) == (recipe.hidden == WIDE.hidden)
+
+
+def check_one_update(recipe, way, converts=False, change=None):
+    with default_dtype(way.dtype):
+        learner = build_learner(recipe)
+        scramble(learner)
+    objective, replay = learner.objective, learner.replay
+    if converts:
+        objective.double()
+    with default_dtype(torch.float64):
+        reference = reference_of(learner, replace(recipe, **change or {}))
+        batches = draw_batches(replay.copy(), recipe.batch_size, beta=0.7)
+        expected, expected_errors = loss_clear_of_kinks(reference, batches, Random(1, way.dtype))
+    expected.backward()
+    copy_weights(reference, learner)
+
+    names, parameters = zip(*objective.online.named_parameters(), strict=True)
+    batch = batch_of(learner, beta=0.7)
+    accelerated = kernels.accelerate(*[objective] * way.use_kernels, built_in=True)
+    with default_dtype(way.dtype), accelerated, launches() as calls:
+        loss, errors, _ = objective(batch, torch.Generator().manual_seed(1))
+        gradients = dict(zip(names, torch.autograd.grad(loss, parameters), strict=True))
+
+    tolerance, gradient_tolerance = way.loss_tolerance, way.gradient_tolerance
+    if any({"ci", "ci-l", "mc"} & set(names) for names in recipe.tasks):
+        # These tasks measure the change between frames in float32.
+        tolerance, gradient_tolerance = max(tolerance, 1e-6), max(gradient_tolerance, 1e-5)
+    torch.testing.assert_close(loss.double(), expected, rtol=tolerance, atol=tolerance / 10)
+    torch.testing.assert_close(
+        errors.double(), expected_errors, rtol=10 * way.loss_tolerance, atol=way.loss_tolerance
+    )
+    expected_gradients = {name: p.grad for name, p in reference.online.named_parameters()}
+    assert_close(as_reference(gradients), expected_gradients, gradient_tolerance)
+    if way.use_kernels:
+        assert {"forward", "backward", "linear"} <= calls.keys()
+        assert skips_zeros(calls["linear_input_gradient"])
+        assert ("layer_norm" in calls) == recipe.layer_norm
+        assert ("quantile_loss" in calls) == (recipe.returns in ("quantile", "implicit"))
+    else:
+        assert not calls
+
+
+def check_step(learner, reference, start, tolerance):
+    """Adam's moments agree, and so do the changes in the weights since `start`."""
+    parameters = dict(learner.objective.online.named_parameters())
+    expected = dict(reference.online.named_parameters())
+    for moment in ("exp_avg", "exp_avg_sq"):
+        moments = {n: getattr(learner.optimizer.state[p], moment) for n, p in parameters.items()}
+        expected_moments = {n: reference.optimizer.state[p][moment] for n, p in expected.items()}
+        assert_close(as_reference(moments), expected_moments, tolerance)
+    for name, weight in as_reference(parameters).items():
+        step = expected[name] - start[name]
+        rounding = torch.finfo(weight.dtype).eps * weight.norm()
+        assert (weight - expected[name]).norm() <= 5 * tolerance * step.norm() + rounding, name
+
+
+def assert_close(actual, expected, tolerance):
+    """Tensor by tensor, in proportion to the size of each."""
+    assert actual.keys() == expected.keys()
+    for name, tensor in expected.items():
+        assert (actual[name] - tensor).norm() <= tolerance * (tensor.norm() + 5e-4), name
+
+
+def skips_zeros(input_gradient_calls):
+    return any(only_nonzero for *_, only_nonzero, _ in input_gradient_calls)
+
+
+@contextmanager
+def default_dtype(dtype):
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@torch.no_grad()
+def scramble(learner):
+    """New networks give all states one best action, and a new replay gives them one weight."""
+    for name, parameter in learner.objective.named_parameters():
+        if "norms" in name:
+            parameter += 0.2 * torch.randn(parameter.shape)
+        elif name.endswith(".weight"):
+            inputs = parameter[0].numel() if parameter.dim() == 4 else parameter.shape[-1]
+            parameter.normal_(std=(2 / inputs) ** 0.5)
+        elif name.endswith("_sigma"):
+            parameter *= 2 * torch.rand(parameter.shape)
+    rng, keys = np.random.default_rng(0), np.arange(len(learner.replay))
+    for member in range(learner.replay.members):
+        learner.replay.update_priorities(keys, rng.uniform(0.5, 4, len(keys)), member=member)
+
+
+def batch_of(learner, beta):
+    """The batch that the learner's next update would draw."""
+    arrays = {
+        name: tensor.numpy() for name, tensor in vars(learner.batch).items() if tensor is not None
+    }
+    learner.source.fill(replace(learner.batch, **arrays), beta)
+    return learner.batch
+
+
+def loss_clear_of_kinks(reference, batches, random):
+    """The reference's loss and errors. `random` advances as it would in one update."""
+    state = random.generator.get_state()
+
+    def loss():
+        random.generator.set_state(state)
+        if not reference.recipe.target_network:
+            reference.copy_target()
+        return reference.loss(batches, random)
+
+    return avoid_kinks([reference.online, reference.target], loss)

@@ -17,7 +17,7 @@ def histogram(values, low, high, bins, sigma):
     for value in values.clamp(low, high).tolist():
         below = norm.cdf(edges, loc=value, scale=sigma)
         rows.append((below[1:] - below[:-1]) / (below[-1] - below[0]))
-    return torch.stack([torch.from_numpy(row) for row in rows]).float()
+    return torch.stack([torch.from_numpy(row) for row in rows]).to(values.dtype)
 
 
 def rows_taken(outputs, batch, actions):
@@ -89,7 +89,7 @@ class Moment(nn.Module):
         return (stacks.double() / 255 * self.d).sum(dim=(2, 3)).mean(dim=1) / self.d.sum().sqrt()
 
     def forward(self, net, batch, **_):
-        change = (self.moment(batch.successor) - self.moment(batch.obs)).float()
+        change = self.moment(batch.successor) - self.moment(batch.obs)
         guess = rows_taken(self.head(flat(net.encode(batch.obs))), batch, self.actions)[:, 0]
         return continuing_mean(huber(guess - change), batch)
 
@@ -123,14 +123,14 @@ class Discount(nn.Module):
     def logits(self, net, obs):
         return self.output(net.activations(flat(net.encode(obs))))
 
-    def forward(self, net, batch, target_net, target_task, generator):
+    def forward(self, net, batch, target_net, target_task, random):
         for task in (self, target_task):
-            set_noise(task, torch.randn(noise_size(task), generator=generator))
+            set_noise(task, random.normal(noise_size(task)))
         with torch.no_grad():
             best = (self.logits(net, batch.next_obs).softmax(2) * self.support).sum(2).argmax(1)
             valued = target_task.logits(target_net, batch.next_obs).softmax(2)
             reward = sum(self.gamma**k * column for k, column in enumerate(batch.rewards.T))
-            scale = torch.where(batch.discount == 0, 0, self.gamma ** batch.horizon.float())
+            scale = torch.where(batch.discount == 0, 0, self.gamma**batch.horizon)
             mass = project(valued[range(len(best)), best], reward, scale, -self.reach, self.reach)
         logits = rows_taken(self.logits(net, batch.obs), batch, self.actions)
         return (batch.weight * functional.cross_entropy(logits, mass, reduction="none")).mean()

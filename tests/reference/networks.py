@@ -31,6 +31,7 @@ def noise_size(module):
 
 def set_noise(module, normals):
     """Hands out standard normals layer by layer: the inputs', then the outputs'."""
+    normals = normals.to(torch.get_default_dtype())
     scaled = normals.sign() * normals.abs().sqrt()
     for layer in noisy_layers(module):
         layer.noise_in, scaled = scaled[: layer.in_features], scaled[layer.in_features :]

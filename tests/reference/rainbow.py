@@ -1,7 +1,8 @@
 """Rainbow and its family in plain PyTorch, member by member.
 
 It shares one thing with the product: the order in which random numbers are drawn, so that two
-generators in one state give both the same noise and the same fractions.
+generators in one state give both the same noise and the same fractions. It computes in torch's
+default dtype.
 """
 
 from copy import deepcopy
@@ -57,11 +58,26 @@ class Recipe:
     clip: float = 10.0
 
 
+class Random:
+    """Draws as a product of that dtype does with that seed, and gives the default dtype."""
+
+    def __init__(self, seed, dtype):
+        self.generator, self.dtype = torch.Generator().manual_seed(seed), dtype
+
+    def normal(self, *shape):
+        drawn = torch.randn(shape, generator=self.generator, dtype=self.dtype)
+        return drawn.to(torch.get_default_dtype())
+
+    def uniform(self, *shape):
+        drawn = torch.rand(shape, generator=self.generator, dtype=self.dtype)
+        return drawn.to(torch.get_default_dtype())
+
+
 class Model(nn.Module):
     def __init__(self, recipe):
         super().__init__()
         self.members = nn.ModuleList(QNetwork(recipe) for _ in range(recipe.members))
-        names = [name for own in recipe.tasks for name in own]
+        names = [name for member_tasks in recipe.tasks for name in member_tasks]
         self.tasks = nn.ModuleList(TASKS[name](recipe, self.members[0]) for name in names)
 
 
@@ -72,25 +88,24 @@ class Rainbow:
         self.support = torch.linspace(-recipe.reach, recipe.reach, recipe.atoms)
         self.optimizer = torch.optim.Adam(self.online.parameters(), learning_rate, eps=1.5e-4)
 
-    def update(self, batches, generator):
-        """Gives the loss, the gradient's norm and each batch's errors."""
-        loss, errors = self.loss(batches, generator)
+    def step(self, loss):
+        """Gives the gradient's norm."""
         self.optimizer.zero_grad()
         loss.backward()
         norm = nn.utils.clip_grad_norm_(self.online.parameters(), self.recipe.clip)
         self.optimizer.step()
-        return loss.item(), norm.item(), errors
+        return norm.item()
 
     def copy_target(self):
         self.target.load_state_dict(self.online.state_dict())
 
-    def loss(self, batches, generator):
+    def loss(self, batches, random):
         recipe, online, target = self.recipe, self.online.members, self.target.members
         shared = recipe.coupling == "shared"
-        self.redraw(online, generator)
+        self.redraw(online, random)
         shape = (len(target), len(target) if shared else 1, noise_size(target[0]))
-        target_noise = torch.randn(shape, generator=generator)
-        taus = self.draw_taus(generator)
+        target_noise = random.normal(*shape)
+        taus = self.draw_taus(random)
 
         total, errors = 0, []
         for m, batch in enumerate(batches):
@@ -98,17 +113,17 @@ class Rainbow:
                 set_noise(net, draws[m if shared else 0])
             fitted = online if recipe.coupling == "joint" else [online[m]]
             valuing = [target[m]] if recipe.coupling == "own" else target
-            losses, own_errors = self.fit(batch, fitted, valuing, taus)
+            losses, member_errors = self.fit(batch, fitted, valuing, taus)
             total = total + (batch.weight * losses).mean()
-            errors.append(own_errors.detach())
-        return total + self.auxiliary_loss(batches, generator), torch.stack(errors)
+            errors.append(member_errors.detach())
+        return total + self.auxiliary_loss(batches, random), torch.stack(errors)
 
-    def redraw(self, nets, generator):
-        normals = torch.randn(len(nets), noise_size(nets[0]), generator=generator)
-        for net, own in zip(nets, normals, strict=True):
-            set_noise(net, own)
+    def redraw(self, nets, random):
+        normals = random.normal(len(nets), noise_size(nets[0]))
+        for net, row in zip(nets, normals, strict=True):
+            set_noise(net, row)
 
-    def draw_taus(self, generator):
+    def draw_taus(self, random):
         recipe = self.recipe
         if recipe.returns != "implicit":
             return {}
@@ -118,10 +133,7 @@ class Rainbow:
             "target": recipe.target_taus,
             "online": recipe.online_taus,
         }
-        return {
-            role: torch.rand(recipe.batch_size, count, generator=generator)
-            for role, count in counts.items()
-        }
+        return {role: random.uniform(recipe.batch_size, count) for role, count in counts.items()}
 
     def mixture(self, nets, obs, taus=None):
         """The nets' average [B, A, K]: of probabilities, or of values."""
@@ -174,25 +186,25 @@ class Rainbow:
             loss = -(mass * predicted.log()).sum(dim=1)
             other = loss - torch.special.entr(mass).sum(dim=1)
         else:
-            goals = reward[:, None] + batch.discount[:, None] * following
+            targets = reward[:, None] + batch.discount[:, None] * following
             if recipe.returns == "scalar":
-                error = (goals - predicted)[:, 0]
+                error = (targets - predicted)[:, 0]
                 loss, other = error**2 if recipe.squared else huber(error), error.abs()
             else:
                 count = recipe.quantiles
                 midpoints = torch.tensor([[(2 * i + 1) / (2 * count) for i in range(count)]])
                 loss, other = quantile_loss(
-                    predicted, taus.get("online", midpoints), goals, recipe.kappa
+                    predicted, taus.get("online", midpoints), targets, recipe.kappa
                 )
         return loss, loss if recipe.priority == "loss" else other
 
-    def auxiliary_loss(self, batches, generator):
+    def auxiliary_loss(self, batches, random):
         total, pairs = 0, zip(self.online.tasks, self.target.tasks, strict=True)
         redrawn = False
         for m, names in enumerate(self.recipe.tasks):
             for name in names:
                 if name.startswith("dsc") and not redrawn:
-                    self.redraw(self.target.members, generator)
+                    self.redraw(self.target.members, random)
                     redrawn = True
                 task, target_task = next(pairs)
                 loss = task(
@@ -200,7 +212,7 @@ class Rainbow:
                     batches[m],
                     target_net=self.target.members[m],
                     target_task=target_task,
-                    generator=generator,
+                    random=random,
                 )
                 total = total + (loss / len(names) if self.recipe.aggregate == "mean" else loss)
         return total

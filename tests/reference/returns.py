@@ -36,15 +36,15 @@ def log_support(atoms, v_min, v_max):
 def project_onto(support, probabilities, shifts, scales):
     """`project` for any rising list of atoms."""
     mass = torch.zeros(probabilities.shape, dtype=torch.float64).tolist()
-    for own, row, shift, scale in zip(
+    for projected, row, shift, scale in zip(
         mass, *(x.tolist() for x in (probabilities, shifts, scales)), strict=True
     ):
         for atom, probability in zip(support, row, strict=True):
             value = min(max(shift + scale * atom, support[0]), support[-1])
             upper = next(j for j in range(1, len(support)) if support[j] >= value)
-            share = (value - support[upper - 1]) / (support[upper] - support[upper - 1])
-            own[upper - 1] += probability * (1 - share)
-            own[upper] += probability * share
+            fraction = (value - support[upper - 1]) / (support[upper] - support[upper - 1])
+            projected[upper - 1] += probability * (1 - fraction)
+            projected[upper] += probability * fraction
     return torch.tensor(mass)
 
 
@@ -52,11 +52,11 @@ def huber(error, kappa=1.0):
     return torch.where(error.abs() <= kappa, error**2 / 2, kappa * (error.abs() - kappa / 2))
 
 
-def quantile_loss(values, taus, goals, kappa):
+def quantile_loss(values, taus, targets, kappa):
     """Dabney et al. 2018, equation 3, and its absolute errors: values and taus [B, N] -> [B]."""
     loss = absolute = 0
     for value, tau in zip(values.T, taus.T, strict=True):
-        error = goals - value[:, None]
+        error = targets - value[:, None]
         size = huber(error, kappa) / kappa if kappa else error.abs()
         loss = loss + ((tau[:, None] - (error < 0).float()).abs() * size).mean(dim=1)
         absolute = absolute + error.abs().mean(dim=1)
