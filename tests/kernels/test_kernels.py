@@ -20,7 +20,7 @@ from rainbowx.nets.encoders import DATA_EFFICIENT, NATURE, conv_encoder, impala_
 from rainbowx.nets.heads import HeadShape, LayerNormReLU
 from rainbowx.nets.linear import Linear, apply_layer, draw_noise
 from rainbowx.nets.network import Network
-from tests.kernels.comparing import assert_agree, both_ways, launches
+from tests.kernels.comparing import assert_agree, both_ways, clear_of_kinks, launches
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 
@@ -83,6 +83,9 @@ def test_convolutions(layers, shape, moving, centered, dtype, threads):
     torch.manual_seed(0)
     torch.set_num_threads(threads)
     network = network_of(partial(conv_encoder, layers=layers), shape, centered)
+    # With such weights the forward pass is exact, so no rounding decides what a ReLU passes.
+    for parameter in network.encoders.parameters():
+        parameter.data.copy_(torch.randint(-1, 2, parameter.shape) / 16)
     background = torch.randint(2, shape[-1:]).expand(shape) * 90
     raw = torch.where(torch.rand(shape) < moving, torch.randint(256, shape), background).to(dtype)
     if centered:
@@ -106,9 +109,13 @@ def test_impala(pool, moving, threads):
     torch.manual_seed(0)
     torch.set_num_threads(threads)
     shape = (4, 3, 21, 30)
-    network = network_of(partial(impala_encoder, width=1, spectral=True, pool=pool), shape)
-    raw = torch.where(torch.rand(shape) < moving, torch.randint(256, shape), 90).byte()
-    assert_agree(*encode_both_ways(network, raw))
+    encoder = partial(impala_encoder, width=1, spectral=True, pool=pool)
+
+    def draw():
+        raw = torch.where(torch.rand(shape) < moving, torch.randint(256, shape), 90).byte()
+        return network_of(encoder, shape), raw
+
+    assert_agree(*encode_both_ways(*clear_of_kinks(draw)))
 
 
 def test_an_image_gets_its_gradient():

@@ -1,0 +1,385 @@
+"""`accelerate` reads a user's modules, and uses a kernel only where it computes the same thing."""
+
+import random
+import weakref
+from collections import Counter
+from copy import deepcopy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parametrizations, prune
+
+from rainbowx import kernels
+from rainbowx.nets.encoders import Residual
+from rainbowx.nets.heads import HeadShape
+from rainbowx.nets.network import Network
+from tests.kernels.comparing import (
+    assert_agree,
+    both_ways,
+    clear_of_kinks,
+    launches,
+    with_gradients,
+)
+
+STACK = (4, 36, 36)
+pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook", "ignore:Using padding=.same")
+
+
+class Wrapper(nn.Module):
+    """A user's encoder, with steps before and after its `nn.Sequential`."""
+
+    def __init__(self, layers):
+        super().__init__()
+        self.layers = layers
+
+    def forward(self, x):
+        return self.layers(x * 2 - 1) + 1
+
+
+class Built(nn.Sequential):
+    """A subclass that changes nothing."""
+
+
+class Doubling(nn.Sequential):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class DoublingConv(nn.Conv2d):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class ShiftedReLU(nn.ReLU):
+    def forward(self, x):
+        return super().forward(x) - 0.5
+
+
+class Negating(nn.Module):
+    def forward(self, x):
+        return x.neg_()
+
+
+HOOKS = {
+    "forward": lambda m: m.register_forward_hook(lambda _, x, y: y * 0.5 - 0.25),
+    "pre-forward": lambda m: m.register_forward_pre_hook(lambda _, x: x[0] - 0.25),
+    "backward": lambda m: m.register_full_backward_hook(
+        lambda _, grads, __: tuple(None if g is None else 3 * g for g in grads)
+    ),
+    "pre-backward": lambda m: m.register_full_backward_pre_hook(lambda _, grads: (3 * grads[0],)),
+}
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def nature():
+    return nn.Sequential(
+        *(nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2), nn.ReLU()),
+        *(nn.Conv2d(64, 64, 3, 1), nn.ReLU(), nn.Flatten(), nn.Linear(64, 16), nn.ReLU()),
+    )
+
+
+def network_of(encoder, stack=STACK):
+    return Network(stack, 2, lambda _: encoder, HeadShape(4), 1, input_scale=1 / 64)
+
+
+def observations(stack=STACK, dtype=torch.uint8):
+    """Mostly a still background, so that receptive fields repeat."""
+    shape = (3, *stack)
+    return torch.where(torch.rand(shape) < 0.2, torch.randint(256, shape), 64).to(dtype)
+
+
+def check(network, dtype=torch.uint8):
+    """Compare with plain PyTorch, and give the number of convolutions that the kernel computed."""
+    _, obs = clear_of_kinks(lambda: (network, observations(network.input.stack_shape, dtype)))
+    results = []
+    for copy, accelerates in ((deepcopy(network), False), (network, True)):
+        leaves = [p for p in copy.encoders.parameters() if p.requires_grad]
+        with kernels.accelerate(*[copy] * accelerates), launches() as calls:
+            encoded = with_gradients(lambda copy=copy: copy.encode(obs)[0], leaves)
+            with torch.no_grad():
+                results.append([*encoded, *copy.encode(obs), *copy.buffers()])
+    plain, fast = results
+    assert_agree(fast, plain)
+    return sum(len(gradients) // 2 for *_, gradients in calls.get("backward", []))
+
+
+def draw_convolution(rng, channels, first):
+    size, stride = rng.choice(
+        [(4, 4), (4, 2), (6, 2), (3, 3)] if first else [(3, 1), (2, 1), (3, 2)]
+    )
+    options = {"kernel_size": size, "stride": stride, "bias": rng.random() < 0.8}
+    unusual = [
+        {"padding": 1},
+        {"padding": 2},
+        {"padding": (1, 0)},
+        {"padding": "valid"},
+        {"padding": "same", "stride": 1},
+        {"padding": 1, "padding_mode": rng.choice(["reflect", "replicate", "circular"])},
+        {"dilation": 2},
+        {"groups": 2},
+        {"kernel_size": (size, 1)},
+        {"kernel_size": 1},
+        {"stride": (stride, stride + 1)},
+    ]
+    if rng.random() < (0.2 if first else 0.6):
+        options |= rng.choice(unusual)
+    kind = DoublingConv if rng.random() < 0.05 else nn.Conv2d
+    layer = kind(channels, rng.choice([4, 6, 16]), **options)
+    norms = [parametrizations.spectral_norm, parametrizations.weight_norm]
+    return rng.choice(norms)(layer) if rng.random() < 0.2 else layer
+
+
+def draw_pool(rng):
+    if rng.random() < 0.15:
+        return nn.AvgPool2d(2)
+    size, stride, padding = rng.choice([(2, 2, 0), (3, 2, 1), (3, 2, 0), (2, 1, 1), ((2, 3), 1, 0)])
+    return nn.MaxPool2d(size, stride, padding, ceil_mode=rng.random() < 0.3)
+
+
+def draw_activation(rng, in_place):
+    if rng.random() < 0.85:
+        return nn.ReLU(in_place and rng.random() < 0.5)
+    return rng.choice([nn.Tanh, nn.LeakyReLU, nn.ReLU6, nn.Identity, ShiftedReLU])()
+
+
+def draw_sequential(rng, stack):
+    # PyTorch itself refuses a change in place next to a backward hook.
+    hook = rng.choice(list(HOOKS)) if rng.random() < 0.3 else ""
+    layers, x = [], torch.zeros(1, *stack)
+    while len(layers) < rng.randint(2, 8) and min(x.shape[2:]) >= 5:
+        convolution = draw_convolution(rng, x.shape[1], first=not layers)
+        block = [draw_activation(rng, in_place="backward" not in hook)]
+        if rng.random() < 0.3 and min(convolution(x).shape[2:]) >= 3:
+            block.insert(rng.randint(0, 1), draw_pool(rng))
+        if rng.random() < 0.15:
+            block.insert(rng.randint(0, 1), Residual(convolution.out_channels, spectral=False))
+        layers += [convolution, *block]
+        with torch.no_grad():
+            x = nn.Sequential(convolution, *block)(x)
+    if rng.random() < 0.4:
+        layers += [nn.Flatten(), nn.Linear(x.numel(), 5)]
+    for _ in range(rng.randint(0, 2)):
+        start = rng.randrange(len(layers))
+        stop = rng.randint(start + 1, len(layers))
+        nested = rng.choice([nn.Sequential, nn.Sequential, Built, Doubling])
+        layers[start:stop] = [nested(*layers[start:stop])]
+    sequential = rng.choice([nn.Sequential] * 4 + [Built, Doubling])(*layers)
+    if hook:
+        modules = [m for name, m in sequential.named_modules() if "parametrizations" not in name]
+        HOOKS[hook](rng.choice(modules))
+    return sequential
+
+
+def check_drawn(seed):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    stack = (4, rng.randint(20, 30), rng.randint(20, 30))
+    encoder = draw_sequential(rng, stack)
+    network = network_of(Wrapper(encoder) if rng.random() < 0.5 else encoder, stack)
+    network.train(rng.random() < 0.5)
+    return check(network, rng.choice([torch.uint8, torch.float32]))
+
+
+def test_any_sequential_gives_what_pytorch_gives():
+    counts = Counter()
+    for seed in range(100):
+        try:
+            counts[check_drawn(seed)] += 1
+        except Exception as error:
+            raise AssertionError(f"check_drawn({seed}) fails") from error
+    # Without kernels, or with nothing else, the comparison would say little.
+    assert min(counts[0], counts[1]) >= 20
+    assert min(counts[2], counts[3]) >= 3
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("wrap", [lambda x: x, Wrapper, Built], ids=["alone", "wrapped", "nested"])
+def test_a_users_nature_network_gets_the_kernel(wrap, dtype):
+    assert check(network_of(wrap(nature())), dtype) == 3
+
+
+@pytest.mark.parametrize("hook", HOOKS)
+@pytest.mark.parametrize(("index", "convolutions"), [*enumerate([0, 0, 1, 1, 2, 2, 3])])
+def test_the_kernel_stops_before_a_hooked_layer(hook, index, convolutions):
+    encoder = nature()
+    HOOKS[hook](encoder[index])
+    assert check(network_of(encoder)) == convolutions
+
+
+@pytest.mark.parametrize("name", ["input", "encoders.0", "encoders.0.layers"])
+def test_a_hook_around_the_convolutions_runs_and_keeps_the_kernel(name):
+    network = network_of(nature())
+    HOOKS["forward"](network.get_submodule(name))
+    assert check(network) == 3
+
+
+def test_a_hook_on_all_modules_runs():
+    with nn.modules.module.register_module_forward_hook(lambda _, x, y: y * 1.5):
+        assert check(network_of(nature())) == 0
+
+
+def with_second(*layers):
+    """Two stages, of which the first always suits the kernel. It gives maps of 6 × 9 × 9."""
+    return network_of(nn.Sequential(nn.Conv2d(4, 6, 4, 4), nn.ReLU(), *layers, nn.ReLU()))
+
+
+@pytest.mark.parametrize(
+    ("options", "suits"),
+    [
+        ({"padding": 1}, True),
+        ({"padding": "same"}, True),
+        ({"padding": "valid"}, True),
+        ({"bias": False}, True),
+        ({"stride": 4}, True),
+        ({"padding": 2}, False),
+        ({"padding": (1, 0)}, False),
+        ({"padding": "same", "kernel_size": 4}, False),
+        ({"padding": 1, "padding_mode": "reflect"}, False),
+        ({"dilation": 2}, False),
+        ({"groups": 2}, False),
+        ({"kernel_size": (3, 2)}, False),
+        ({"stride": (1, 2)}, False),
+    ],
+    ids=str,
+)
+def test_which_convolutions_suit_the_kernel(options, suits):
+    assert check(with_second(nn.Conv2d(6, 4, **{"kernel_size": 3} | options))) == 1 + suits
+
+
+@pytest.mark.parametrize(
+    ("options", "suits"),
+    [({}, True), ({"ceil_mode": True}, False), ({"dilation": 2}, False)],
+    ids=str,
+)
+def test_which_max_pools_suit_the_kernel(options, suits):
+    assert check(with_second(nn.MaxPool2d(2, **options), nn.Conv2d(6, 4, 2))) == 1 + suits
+
+
+@pytest.mark.parametrize(
+    ("before", "activation", "convolutions"),
+    [
+        ([], nn.ReLU(), 4),
+        ([nn.ReLU()], nn.ReLU(), 2),
+        ([], nn.ReLU(inplace=True), 1),
+        ([], nn.Tanh(), 1),
+    ],
+    ids=["plain", "rectified", "in place", "tanh"],
+)
+def test_which_residual_blocks_suit_the_kernel(before, activation, convolutions):
+    block = Residual(6, spectral=False)
+    block.activation = activation
+    assert check(with_second(nn.Conv2d(6, 6, 1), *before, block)) == convolutions
+
+
+def test_a_replaced_forward_method_runs():
+    encoder = nature()
+    encoder[3].forward = torch.tanh
+    assert check(network_of(encoder)) == 1
+
+
+@pytest.mark.parametrize(
+    "change", [nn.utils.spectral_norm, lambda m: prune.l1_unstructured(m, "weight", 0.5)]
+)
+def test_a_weight_that_a_hook_computes_is_left_to_pytorch(change):
+    encoder = nature()
+    with torch.no_grad():
+        change(encoder[2])
+    network, obs = network_of(encoder), observations()
+    expected = network.encode(obs)
+    encoder[2].weight_orig.data *= -1
+    with kernels.accelerate(network), launches() as calls:
+        actual = network.encode(obs)
+    [(_, _, parameters, *_)] = calls["forward"]
+    assert len(parameters) == 2
+    assert_agree(actual, network.encode(obs))
+    assert not torch.allclose(*actual, *expected)
+
+
+def test_a_weight_of_another_shape_is_left_to_pytorch():
+    network = with_second(nn.Conv2d(6, 4, 3))
+    network.encoders[0].layers[2].weight = nn.Parameter(torch.randn(4, 6, 2, 2))
+    assert check(network) == 0
+
+
+def test_a_ranged_input_keeps_its_gain():
+    network = Network(STACK, 2, lambda _: nature(), HeadShape(4), 1, centered=True, ranged=True)
+    network.input.set_center(torch.rand(STACK[1:]) * 255)
+    network.input.set_range(torch.rand(STACK[1:]) + 1)
+    assert check(network) == 3
+
+
+def test_images_too_small_for_a_window_give_pytorchs_error():
+    encoder, images = nature(), torch.ones(1, 4, 20, 20).to(memory_format=torch.channels_last)
+    with kernels.accelerate(encoder), pytest.raises(RuntimeError, match="Kernel size can't be"):
+        encoder(images)
+
+
+def test_a_view_of_the_output_works_where_it_does_in_pytorch():
+    encoder = nature()[:4]
+    with kernels.accelerate(encoder):
+        assert encoder(torch.ones(2, *STACK)).view(2, -1).shape == (2, 576)
+
+
+@pytest.mark.parametrize("changed", ["pixels", "center", "scale"])
+def test_a_search_for_equal_fields_is_shared_only_while_the_input_is_unchanged(changed):
+    first = Network(STACK, 2, lambda _: nature(), HeadShape(4), 1, centered=True)
+    second, obs = deepcopy(first, {id(first.input): first.input}), observations()
+    with kernels.accelerate(first, second, built_in=True), launches() as calls:
+        first.encode(obs), second.encode(obs)
+        assert len(calls["find"]) == 1
+        if changed == "scale":
+            first.input.scale = 0.1
+        else:
+            (obs if changed == "pixels" else first.input.center).add_(50)
+        fast = second.encode(obs)
+    assert_agree(fast, second.encode(obs))
+
+
+def test_an_input_that_numpy_refills_is_searched_again():
+    """That is how `Replay.sample(out=...)` writes, and PyTorch does not count it as a change."""
+    network, obs = network_of(nature()), observations()
+    with kernels.accelerate(network):
+        network.encode(obs)
+        obs.numpy()[...] = observations().numpy()
+        fast = network.encode(obs)
+    assert_agree(fast, network.encode(obs))
+
+
+def test_a_loop_inside_one_block_does_not_keep_every_batch():
+    network, batches = network_of(nature()), []
+    with kernels.accelerate(network), torch.no_grad():
+        for _ in range(40):
+            pixels = observations().numpy().copy()
+            batches.append(weakref.ref(pixels))
+            network.encode(torch.from_numpy(pixels))
+        assert sum(batch() is not None for batch in batches) < 20
+
+
+def test_the_input_may_change_before_the_backward_pass():
+    network, obs = network_of(nature()), observations()
+
+    def encode():
+        copy = obs.clone()
+        encoded = network.encode(copy)[0]
+        copy.zero_()
+        return encoded
+
+    assert_agree(*both_ways(network, encode, [*network.encoders.parameters()], "backward"))
+
+
+def test_a_pooled_output_may_be_changed_in_place():
+    encoder = nn.Sequential(nn.Conv2d(4, 6, 4, 4), nn.ReLU(), nn.MaxPool2d(2), Negating())
+    assert check(network_of(encoder)) == 1
+
+
+def test_each_member_has_its_encoder():
+    network, obs = Network(STACK, 2, lambda _: nature(), HeadShape(4), 1, members=2), observations()
+    with kernels.accelerate(network):
+        fast = [*network.encode(obs), *network.encode(obs, member=1)]
+    plain = network.encode(obs)
+    assert_agree(fast, [*plain, plain[1]])
