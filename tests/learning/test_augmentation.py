@@ -47,3 +47,13 @@ def test_an_update_augments_both_states_apart_and_once():
         changed[name] = stacks.unflatten(0, (2, -1))
     expected = plain.objective(replace(batch, **changed), generator)
     torch.testing.assert_close(learner.objective(batch, seeded()).errors, expected.errors)
+
+
+def test_the_tasks_encode_an_augmented_successor():
+    recipe = Recipe(tasks=(("id", "lns"),))
+    learner = build_learner(recipe, augmentations=[lambda obs, _: 255 - obs])
+    learner.update(0.0)
+    batch = learner.batch
+    inverted = {name: 255 - getattr(batch, name) for name in ("obs", "next_obs", "successor")}
+    expected = build_learner(recipe).objective(replace(batch, **inverted), seeded())
+    torch.testing.assert_close(learner.objective(batch, seeded()).metrics, expected.metrics)

@@ -1,11 +1,16 @@
 """Known values and edge cases. The tasks' losses and gradients are in test_reference.py."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 from rainbowx.errors import InputError
+from rainbowx.learning.auxiliary import MomentChanges
 from rainbowx.nets.encoders import DATA_EFFICIENT, mlp_encoder
+from rainbowx.nets.heads import HeadShape
+from rainbowx.nets.network import Network
 from tests.learning.building import build_learner, build_replay
 from tests.reference.rainbow import Recipe
 
@@ -52,3 +57,24 @@ def test_the_logged_losses_add_up():
 def test_the_latent_model_needs_a_feature_map():
     with pytest.raises(InputError, match="needs an encoder that gives"):
         build_learner(Recipe(tasks=(("lns",),)), encoder=lambda shape: mlp_encoder(shape, [8]))
+
+
+def test_a_pixels_weight_is_its_distance_in_a_frame_that_is_not_square():
+    network = Network((1, 3, 4), 2, partial(mlp_encoder, layers=[]), HeadShape(4), 1)
+    distances = MomentChanges(network).distances
+    assert distances.shape == (3, 4)
+    assert (distances[2, 3] / distances[0, 0]).item() == pytest.approx(5 / 2**0.5)
+
+
+def test_frames_of_floats_count_as_bytes_divided_by_255():
+    recipe, metrics = Recipe(tasks=(("ci", "mc"),), n_step=1), []
+    frames = np.random.default_rng(0).integers(256, size=(5, 28, 28))
+    for dtype, white in (("uint8", 255), ("float32", 1)):
+        replay, stored = build_replay(recipe, dtype=dtype), (frames * white / 255).astype(dtype)
+        replay.add(stored[:4], 1, 1.0, stored[4], False, True)
+        metrics.append(build_learner(recipe, replay, input_scale=1 / white).update(0.0))
+    assert metrics[1] == pytest.approx(metrics[0], rel=1e-3, abs=1e-6)
+
+
+def test_the_latent_model_works_with_a_single_action():
+    assert 0 < build_learner(Recipe(actions=1, tasks=(("lns",),))).update(0.0)["loss_lns_0"] < 1

@@ -2,6 +2,7 @@ from copy import deepcopy
 
 import pytest
 import torch
+from torch import nn
 
 from rainbowx import kernels
 from rainbowx.learning.decay import Decaying
@@ -45,3 +46,27 @@ def test_weights_and_sigma_shrink_once_a_step_and_nothing_else_does(use_kernels,
                 layer.bias_sigma *= 1 - 30 * rate
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
     assert [moments.step for moments in optimizer.state.values()] == [3] * len(reference.state)
+
+
+def decayed(layers, decay):
+    """The weights after a step without any gradient."""
+    optimizer = Decaying(Adam(), layers, weight_decay=decay)
+    optimizer.attach(list(layers.parameters()))
+    optimizer.step([torch.zeros_like(p) for p in optimizer.parameters], torch.tensor(0.1))
+    return [layer.weight for layer in layers]
+
+
+def test_a_frozen_weight_does_not_decay():
+    layers = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2).requires_grad_(False))
+    trained, frozen = (layer.weight.clone() for layer in layers)
+    torch.testing.assert_close(decayed(layers, 5), [trained / 2, frozen])
+
+
+def test_a_strong_decay_stops_at_zero():
+    assert not decayed(nn.Sequential(nn.Linear(2, 2)), 30)[0].any()
+
+
+def test_a_setting_of_the_optimiser_can_be_changed_on_the_wrapper():
+    optimizer = Decaying(Adam(clip=1), nn.Identity())
+    optimizer.clip = 2
+    assert optimizer.optimizer.clip == optimizer.clip == 2

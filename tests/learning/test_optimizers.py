@@ -65,10 +65,40 @@ def test_steps_follow_the_formulas(kind, clip, scope, by_kernel):
     torch.testing.assert_close(ours, [parameter.detach() for parameter in theirs])
 
 
-def test_rmsprop_survives_a_gradient_that_never_changes():
-    optimizer, weight = CenteredRmsProp(decay=0.5), torch.zeros(100, requires_grad=True)
+@pytest.mark.parametrize("options", [{"decay": 0.5}, {"decay": 0.6, "eps": 1e-9, "clip": None}])
+def test_rmsprop_survives_a_gradient_that_never_changes(options):
+    optimizer, weight = CenteredRmsProp(**options), torch.zeros(100, requires_grad=True)
     optimizer.attach([weight])
     for _ in range(60):
         optimizer.step([torch.linspace(10, 1000, 100)], torch.tensor(1e-6))
     assert (weight < 0).all()
     assert weight.isfinite().all()
+
+
+def test_two_parameters_with_one_gradient_tensor_are_each_clipped_once():
+    first, second = (torch.zeros(4, requires_grad=True) for _ in range(2))
+    optimizer = Adam(betas=(0.5, 0.5), clip=1, clip_scope="tensor")
+    optimizer.attach([first, second])
+    optimizer.minimize(((first + second) * torch.full((4,), 3.0)).sum(), torch.tensor(0.1))
+    for moments in optimizer.state.values():
+        torch.testing.assert_close(moments.exp_avg, torch.full((4,), 0.25))
+
+
+def test_moments_follow_a_parameter_into_another_layout_and_type():
+    weight, optimizer = torch.zeros(3, 4, requires_grad=True), Adam()
+    optimizer.follow([weight])
+    optimizer.step([torch.randn(3, 4)], torch.tensor(0.1))
+    before = optimizer.state[weight]
+    weight.data = weight.data.T.contiguous().T.double()
+    optimizer.follow([weight])
+    after = optimizer.state[weight]
+    assert (after.exp_avg.stride(), after.exp_avg.dtype) == (weight.stride(), torch.float64)
+    torch.testing.assert_close(after, before, check_dtype=False)
+
+
+def test_a_hook_after_accumulation_sees_each_gradient_alone():
+    weight, optimizer, seen = torch.zeros(1, requires_grad=True), Adam(), []
+    weight.register_post_accumulate_grad_hook(lambda p: seen.append(p.grad.item()))
+    optimizer.attach([weight])
+    norms = [optimizer.minimize(slope * weight.sum(), torch.tensor(0.1)) for slope in (1, 2)]
+    assert seen == norms == [1, 2]

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from rainbowx.learning.returns import Categorical, Target
+from rainbowx.learning.returns import Categorical, ImplicitQuantile, Target
 from tests.reference.returns import log_support, project, project_onto
 
 
@@ -76,3 +76,15 @@ def test_a_perfect_fit_has_no_divergence():
 def test_edge_mass_is_that_of_the_two_outer_atoms():
     probabilities = torch.tensor([[[0.1, 0.6, 0.0, 0.3], [0.0, 1.0, 0.0, 0.0]]])
     assert Categorical(4).diagnostics(probabilities)["edge_mass"].item() == pytest.approx(0.2)
+
+
+def test_a_wide_log_support_starts_with_its_mass_near_zero():
+    returns = Categorical(51, -5, 1000, spacing="log")
+    mass = (1 + returns.support.abs()) ** -2
+    torch.testing.assert_close(returns.decode(returns.initial_logits()), mass / mass.sum())
+    assert not Categorical().initial_logits().any()
+
+
+def test_a_policy_without_a_generator_uses_evenly_spaced_fractions():
+    fractions = ImplicitQuantile(samples=3, policy_samples=4).fractions("policy", 2, None)
+    assert fractions.tolist() == [[0.125, 0.375, 0.625, 0.875]] * 2
