@@ -1,0 +1,109 @@
+"""Whatever a user changes, and whenever, the fast paths give what plain eager PyTorch gives."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rainbowx.agent.actor import Actor
+from rainbowx.device.backends import Backend, CudaBackend, TapedBackend, open_backend
+from tests.device.changes import CHANGES, NEUTRAL_CHANGES, HostReader, Subject
+from tests.device.doubles import rehearsed_cuda
+from tests.learning.building import weights
+
+ALL_CHANGES = CHANGES | NEUTRAL_CHANGES
+ROUNDING = 2e-3
+"""The most that the kernels' rounding moves a history. Every change moves it several times more."""
+ROUNDS = 7
+
+
+def history(changes, backend, kernels, rounds=ROUNDS):
+    """What a user sees of a short run. `changes` has the changes to make before each round."""
+    subject, seen = Subject(device=backend, kernels=kernels), []
+    learner, obs = subject.learner, subject.learner.replay.copy().sample(2).obs
+    actor = Actor(learner.policy, backend, 2, np.uint8, noisy=True, seed=0)
+    with subject.contexts:
+        for index in range(rounds):
+            for change in changes.get(index, ()):
+                change(subject)
+            before = weights(learner.objective.online)
+            metrics = learner.update(1e-2)
+            step = weights(learner.objective.online) - before
+            if index % 3 == 1:
+                learner.update_target()
+            values = np.stack([actor.values(obs), learner.policy.values(obs)])
+            losses = [metrics["loss"], metrics["grad_norm"]]
+            seen += [step.numpy(), values, np.array(losses), learner.replay.priorities()]
+    return seen
+
+
+def gap(ours, expected):
+    """The largest relative difference between two histories."""
+    return max(
+        np.linalg.norm(a - b) / np.linalg.norm(b) if a.shape == b.shape else np.inf
+        for a, b in zip(ours, expected, strict=True)
+    )
+
+
+@cache
+def unchanged():
+    return history({}, Backend(), kernels=False)
+
+
+def check(changes, rounds=ROUNDS):
+    plain = history(changes, Backend(), False, rounds)
+    fast = history(changes, TapedBackend(), True, rounds)
+    assert gap(fast, history(changes, Backend(), True, rounds)) == 0
+    assert gap(fast, plain) < ROUNDING
+    return plain
+
+
+@pytest.mark.parametrize("when", [0, 2], ids=["at the start", "later"])
+@pytest.mark.parametrize("name", ALL_CHANGES)
+def test_a_change_on_the_cpu(name, when):
+    effect = gap(check({when: [ALL_CHANGES[name]]}), unchanged())
+    assert effect > 5 * ROUNDING if name in CHANGES else effect < ROUNDING
+
+
+@pytest.mark.parametrize("name", ALL_CHANGES)
+def test_a_change_under_rehearsed_cuda_graphs(name):
+    changes = {1: [ALL_CHANGES[name]]}
+    with rehearsed_cuda():
+        graphed = history(changes, CudaBackend(torch.device("cpu"), True), False, rounds=4)
+    assert gap(graphed, history(changes, Backend(), False, rounds=4)) == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "name",
+    ["a forward hook on a convolution", "Tanh for a ReLU", "new data", "a frozen encoder",
+     "a new clip", "a new tau", "a rule in advantage learning", "a capturable layer's attribute"],
+)  # fmt: skip
+def test_a_change_on_a_gpu(name):
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        backends = (open_backend("cuda", graphs) for graphs in (True, False))
+        assert gap(*(history({2: [CHANGES[name]]}, b, False) for b in backends)) < ROUNDING
+
+
+def test_a_tape_notices_a_part_that_is_not_as_capturable_as_it_says():
+    check({2: [lambda subject: subject.layers.append(HostReader())]})
+
+
+# The others hide or replace the layers that later changes look for.
+COMBINABLE = sorted(
+    ALL_CHANGES.keys()
+    - {"a module around the layers", "float64", "an assigned state", "a loaded state"}
+    - {"torch's Linear in the head", "a hook on all modules"}
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=30, database=None)
+@given(st.lists(st.sampled_from(COMBINABLE), min_size=2, max_size=5, unique=True), st.randoms())
+def test_sequences_of_changes(names, random):
+    changes = {}
+    for name in names:
+        changes.setdefault(random.randrange(8), []).append(ALL_CHANGES[name])
+    check(changes, rounds=10)
