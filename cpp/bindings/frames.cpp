@@ -161,14 +161,14 @@ void bind_frames(py::module_& module) {
   module.def("rgb_to_grey", &to_grey, "pixels"_a, "channels"_a, "out"_a);
 
   py::class_<Palette>(module, "Palette")
-      .def(py::init<bool>(), "vectorise"_a = true)
+      .def(py::init())
       .def("learn", &learn, "indices"_a, "greys"_a);
 
   py::class_<Resizer>(module, "Resizer")
-      .def(py::init([](int height, int width, int new_height, int new_width, bool vectorise) {
-             return Resizer({height, width}, {new_height, new_width}, vectorise);
+      .def(py::init([](int height, int width, int new_height, int new_width) {
+             return Resizer({height, width}, {new_height, new_width});
            }),
-           "height"_a, "width"_a, "new_height"_a, "new_width"_a, "vectorise"_a = true)
+           "height"_a, "width"_a, "new_height"_a, "new_width"_a)
       .def("resize", &resize, "images"_a, "out"_a)
       .def("pool", &pool, "palette"_a, "first"_a, "second"_a, "out"_a);
 

@@ -51,8 +51,6 @@ std::uint8_t* bytes(void* blocks) { return static_cast<std::uint8_t*>(blocks); }
 
 }  // namespace
 
-Palette::Palette(bool vectorise) : vectorise_(vectorise && use_avx2()) {}
-
 void Palette::learn(const std::uint8_t* indices, const std::uint8_t* greys, std::size_t count) {
   for (std::size_t i = 0; i < count; ++i) {
     const std::uint8_t index = indices[i];
@@ -68,7 +66,7 @@ void Palette::learn(const std::uint8_t* indices, const std::uint8_t* greys, std:
 
 bool Palette::covers(const std::uint8_t* indices, std::size_t count) const {
 #ifdef __x86_64__
-  if (vectorise_ && count >= 32) return avx2::covers(known_bits_.data(), indices, count);
+  if (use_avx2() && count >= 32) return avx2::covers(known_bits_.data(), indices, count);
 #endif
   bool known = true;
   for (std::size_t i = 0; i < count; ++i) known &= known_[indices[i]];
@@ -78,7 +76,7 @@ bool Palette::covers(const std::uint8_t* indices, std::size_t count) const {
 void Palette::brightest(const std::uint8_t* first, const std::uint8_t* second, std::size_t count,
                         std::uint8_t* out) const {
 #ifdef __x86_64__
-  if (vectorise_ && count >= 32) {
+  if (use_avx2() && count >= 32) {
     return avx2::brightest(grey_steps_.data(), first, second, count, out);
   }
 #endif
@@ -104,12 +102,12 @@ Resizer::Axis::Axis(int inputs, int outputs) : taps(1) {
   }
 }
 
-Resizer::Resizer(ImageSize source, ImageSize target, bool vectorise)
+Resizer::Resizer(ImageSize source, ImageSize target)
     : source_(source),
       target_(target),
       rows_(source.height, target.height),
       columns_(source.width, target.width) {
-  if (vectorise && use_avx2() && rows_.total <= avx2::kMaxRowTotal &&
+  if (use_avx2() && rows_.total <= avx2::kMaxRowTotal &&
       rows_.total * columns_.total <= avx2::kMaxTotal && source.width >= avx2::kMinWidth &&
       source.width <= avx2::kMaxWidth && target.width >= 8) {
     plan_vector_columns();

@@ -21,8 +21,6 @@ struct ImageSize {
 // The grey level of each of 256 colour indices, filled in as colours are met.
 class Palette {
  public:
-  explicit Palette(bool vectorise = true);
-
   // Records that indices[i] is shown as greys[i].
   void learn(const std::uint8_t* indices, const std::uint8_t* greys, std::size_t count);
 
@@ -35,7 +33,6 @@ class Palette {
                  std::uint8_t* out) const;
 
  private:
-  bool vectorise_;
   std::array<std::uint8_t, 256> grey_{};
   std::array<bool, 256> known_{};
   // The same two tables, laid out for byte shuffles; preprocess_avx2.h describes them.
@@ -49,7 +46,7 @@ class Resizer {
   static constexpr int kMaxSide = 16384;
 
   // Throws std::invalid_argument unless every side is in 1..kMaxSide.
-  Resizer(ImageSize source, ImageSize target, bool vectorise = true);
+  Resizer(ImageSize source, ImageSize target);
 
   ImageSize source() const { return source_; }
   ImageSize target() const { return target_; }
