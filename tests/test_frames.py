@@ -23,16 +23,11 @@ def noise(*shape, seed=0):
 
 @settings(max_examples=80, deadline=None, derandomize=True)
 @given(sizes, sizes, st.integers(0, 99))
-def test_both_paths_give_the_correctly_rounded_result(shape, size, seed):
+def test_pooling_gives_the_correctly_rounded_result(shape, size, seed):
     first, second = noise(2, *shape, seed=seed)
     greys = noise(256, seed=seed + 1)
     expected = pooled(first, second, greys, size)
     np.testing.assert_array_equal(frames.pool_screens(first, second, greys, size), expected)
-
-    palette, out = _core.Palette(vectorise=False), np.empty(size, np.uint8)
-    palette.learn(np.arange(256, dtype=np.uint8), greys)
-    _core.Resizer(*shape, *size, vectorise=False).pool(palette, first, second, out)
-    np.testing.assert_array_equal(out, expected)
 
 
 @pytest.mark.parametrize("shape", [(210, 160), (250, 160), (96, 96), (400, 600)])

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from rainbowx._core import MAX_MEMBERS
 from rainbowx.config.fields import Custom, Positive, Section, Size, Slot
 
 Coupling = Literal["own", "shared", "joint"]
@@ -101,7 +102,7 @@ MemberTasks = Annotated[tuple[Annotated[Task, Slot()], ...], BeforeValidator(_me
 class EnsembleSettings(Section):
     """Whole networks that act together, by the mean of their values."""
 
-    members: Annotated[int, Field(ge=1, le=256)] = 1
+    members: Annotated[int, Field(ge=1, le=MAX_MEMBERS)] = 1
     """1 is the ordinary agent."""
     coupling: Coupling = "shared"
     """Each member fits its own target, or the average of all the targets, on its own batch; or

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from rainbowx import Learner, kernels
+from rainbowx import Learner
 from rainbowx.agent.learner import DivergedError
 from rainbowx.learning import passes, returns
 from rainbowx.learning.bootstrap import Munchausen
@@ -29,19 +29,19 @@ def test_priorities_return_to_their_own_keys_exactly_lag_updates_late(lag):
     learner = build_learner(recipe, lag=lag, priority_offset=0.25)
     twin, generator, made = learner.replay.copy(), torch.Generator().manual_seed(0), []
     for update in range(8):
-        figures = learner.update(0.0)
+        metrics = learner.update(0.0)
         outcome = learner.objective(learner.batch, generator)
         made.append(([twin.sample(4, member=member).key for member in range(2)], outcome))
         if update < lag:
-            assert figures is None
+            assert metrics is None
         else:
             keys, outcome = made[update - lag]
-            assert figures["loss"] == pytest.approx(outcome.loss.item())
+            assert metrics["loss"] == pytest.approx(outcome.loss.item())
             for member in range(2):
                 errors = outcome.errors[member].numpy() + 0.25
                 twin.update_priorities(keys[member], errors, member=member)
         for member in range(2):
-            ours, expected = (own.priorities(member=member) for own in (learner.replay, twin))
+            ours, expected = (x.priorities(member=member) for x in (learner.replay, twin))
             np.testing.assert_allclose(ours, expected, rtol=1e-6)
 
 
@@ -111,7 +111,7 @@ def test_all_noise_is_fresh_even_just_after_a_target_copy(monkeypatch):
         learner.update(1e-3)
         learner.update_target()
     # An update draws once for each online member, and once for each pair of target and batch.
-    rows = torch.cat([draw.flatten(0, 1) for draw in draws])
+    rows = torch.cat([torch.cat(list(draw.values()), -1).flatten(0, 1) for draw in draws])
     assert len(rows.unique(dim=0)) == len(rows) == 3 * (2 + 4)
 
 
@@ -145,20 +145,25 @@ def test_a_users_encoder_learns_and_its_statistics_follow():
     torch.testing.assert_close(target.state_dict(), online.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("compiled", [True, False])
-@pytest.mark.parametrize("optimizer", [Adam, CenteredRmsProp])
+@pytest.mark.parametrize("kernels", [True, False])
 @pytest.mark.parametrize("scope", ["global", "tensor"])
-def test_a_shared_gradient_is_clipped_once(optimizer, scope, compiled):
-    learner, copied = (
-        build_learner(SMALL, encoder=OwnEncoder, optimizer=optimizer(clip=1e-3, clip_scope=scope))
-        for _ in range(2)
-    )
-    step = copied.optimizer.step
-    copied.optimizer.step = lambda gradients, rate: step([g.clone() for g in gradients], rate)
-    with kernels.use(compiled):
-        learner.update(0.1)
-        copied.update(0.1)
-    assert torch.equal(weights(learner.objective.online), weights(copied.objective.online))
+@pytest.mark.parametrize(("optimizer", "gain"), [(Adam, 0.1), (CenteredRmsProp, 0.05)])
+def test_a_shared_gradient_is_clipped_once(optimizer, gain, scope, kernels):
+    """After one step, the first moment is `gain` times the clipped gradient."""
+    settings = {"encoder": OwnEncoder, "kernels": kernels}
+    learner = build_learner(SMALL, optimizer=optimizer(clip=1e-3, clip_scope=scope), **settings)
+    twin = build_learner(SMALL, **settings)
+    learner.update(0.0)
+    loss = twin.objective(learner.batch, twin.generator).loss
+    loss.backward()
+    used = [p for p in twin.optimizer.parameters if p.grad is not None]
+    for group in [used] if scope == "global" else used:
+        nn.utils.clip_grad_norm_(group, 1e-3)
+    ours, theirs = (x.policy.network.encoders[0].layers for x in (learner, twin))
+    for name in ("left", "right"):
+        moment = learner.optimizer.state[getattr(ours, name)].exp_avg
+        expected = gain * getattr(theirs, name).grad
+        assert (moment - expected).norm() < 1e-3 * expected.norm()
 
 
 def test_spectral_norm_advances_in_updates_and_not_in_acting():

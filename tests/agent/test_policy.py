@@ -4,7 +4,7 @@ import torch
 
 from rainbowx.agent.actor import Actor
 from rainbowx.errors import InputError
-from rainbowx.nets.encoders import MlpEncoder
+from rainbowx.nets.encoders import mlp_encoder
 from tests.learning.building import build_learner, build_replay, reference_of
 from tests.reference.networks import noise_size, set_noise
 from tests.reference.rainbow import Recipe
@@ -75,7 +75,7 @@ def test_batches_of_any_size_or_none(learner):
 def test_a_history_of_one_may_be_left_out():
     recipe = Recipe(history=1)
     replay = build_replay(recipe, (6,), "float32")
-    policy = build_learner(recipe, replay, lambda _: MlpEncoder(6, [8])).policy
+    policy = build_learner(recipe, replay, lambda shape: mlp_encoder(shape, [8])).policy
     shapes = [(6,), (1, 6), (7, 6), (1, 1, 6), (7, 1, 6)]
     assert [policy(np.ones(shape)).shape for shape in shapes] == [(), (), (7,), (1,), (7,)]
 

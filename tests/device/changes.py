@@ -28,6 +28,8 @@ RECIPE = Recipe(
     batch_size=4,
 )
 """Small, but with a use for every kernel."""
+SEED = 1
+"""With these weights, the unchanged run keeps away from ReLU's kink."""
 
 
 class Subject:
@@ -36,6 +38,7 @@ class Subject:
     def __init__(self, **settings):
         self.learner = learner = build_learner(
             RECIPE,
+            weights_seed=SEED,
             bootstrap=AdvantageLearning(Munchausen(tau=0.5), 0.2),
             optimizer=Adam(eps=1e-2),
             augmentations=[Intensity()],

@@ -4,7 +4,7 @@ import ast
 import gc
 from collections import deque
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -13,6 +13,7 @@ import torch
 
 from rainbowx import kernels
 from rainbowx.device.backends import Backend
+from rainbowx.device.restoring import restoring
 from tests.device.tracing import Tape
 
 
@@ -42,12 +43,10 @@ class DelayingBackend(Backend):
     def wait(self, event):
         self._run_until(event)
 
-    def capture(self, work, generator, state):
-        saved, seed = [tensor.clone() for tensor in state], generator.get_state()
-        result = torch.zeros_like(work())
-        for tensor, before in zip(state, saved, strict=True):
-            tensor.copy_(before)
-        generator.set_state(seed)
+    def capture(self, work, generators, tensors):
+        self._run_until(self.record("compute"))
+        with restoring(generators, tensors):
+            result = torch.zeros_like(work())
 
         def replay():
             self._queue("compute", lambda: result.copy_(work()))
@@ -77,6 +76,54 @@ class DelayingBackend(Backend):
         if callable(item := self._queues[stream].popleft()):
             item()
         self._done[stream] += 1
+
+
+class LazyStream:
+    """A CUDA stream that runs its queue only as far as something waits for it."""
+
+    def __init__(self, device=None):
+        self.queued, self._done = [], 0
+
+    def record_event(self):
+        return SimpleNamespace(synchronize=partial(self._run_until, len(self.queued)))
+
+    def wait_event(self, event):
+        self.queued.append(event.synchronize)
+
+    def wait_stream(self, stream):
+        self.wait_event(stream.record_event())
+
+    def _run_until(self, position):
+        while self._done < position:
+            self._done += 1
+            self.queued[self._done - 1]()
+
+
+@contextmanager
+def simulated_streams():
+    """Lets `CudaBackend` run on lazy streams. What is captured is dropped."""
+    streams = SimpleNamespace(current=LazyStream())
+    streams.queue = lambda work: streams.current.queued.append(work)
+
+    def on_stream(stream):
+        return mock.patch.object(streams, "current", stream)
+
+    def copy_(destination, source, non_blocking=False, real=torch.Tensor.copy_):
+        assert non_blocking
+        streams.queue(partial(real, destination, source))
+
+    with (
+        rehearsed_cuda(),
+        mock.patch.object(torch.Tensor, "copy_", copy_),
+        mock.patch.multiple(
+            torch.cuda,
+            Stream=LazyStream,
+            stream=on_stream,
+            current_stream=lambda device: streams.current,
+            graph=lambda graph, stream: on_stream(LazyStream()),
+        ),
+    ):
+        yield streams
 
 
 @cache

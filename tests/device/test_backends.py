@@ -1,13 +1,23 @@
 import gc
 import os
+from contextlib import ExitStack
+from functools import partial
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
-from rainbowx.device.backends import CudaBackend, find_device, open_backend, torch_settings
+from rainbowx.device.backends import (
+    WARM_UP_RUNS,
+    CudaBackend,
+    find_device,
+    open_backend,
+    torch_settings,
+)
+from rainbowx.device.staging import Inbox, Outbox
 from rainbowx.errors import InputError
-from tests.device.doubles import rehearsed_cuda
+from tests.device.doubles import rehearsed_cuda, simulated_streams
 
 CPU = torch.device("cpu")
 
@@ -22,33 +32,42 @@ def test_capture_warms_up_on_its_own_stream_and_leaves_no_mark():
 
     global_state = torch.get_rng_state()
     with rehearsed_cuda() as seen:
-        replay = CudaBackend(CPU, graphs=True).capture(work, generator, [total])
+        replay = CudaBackend(CPU, graphs=True).capture(work, [generator], [total])
     (graph,), (main,) = seen.graphs, seen.streams
     assert len(streams) > 1
     assert set(streams) == {graph.stream} != {main}
-    graph.stream.wait_stream.assert_called_once_with(main)
-    main.wait_stream.assert_called_once_with(graph.stream)
     assert (graph.collecting, gc.isenabled()) == (False, True)
     assert not total.any()
     assert torch.equal(torch.get_rng_state(), global_state)
     assert torch.equal(replay(), 2 * torch.rand(3, generator=torch.Generator().manual_seed(0)))
 
 
-def test_copies_and_their_events_share_a_stream():
-    destination, copied_on = mock.Mock(), []
-    destination.copy_.side_effect = lambda *_, **__: copied_on.append(seen.streams[-1])
-    with rehearsed_cuda() as seen:
-        backend = CudaBackend(CPU, graphs=True)
-        with torch.cuda.stream(callers := torch.cuda.Stream()):
-            for stream in ("compute", "copy"):
-                backend.copy(destination, None, stream)
-                backend.hold(stream, event := backend.record(stream))
-                copied_on[-1].record_event.assert_called_once()
-                copied_on[-1].wait_event.assert_called_once_with(event)
-        backend.wait(event)
-    assert copied_on[0] is callers is not copied_on[1]
-    destination.copy_.assert_called_with(None, non_blocking=True)
-    event.synchronize.assert_called_once()
+def test_the_warm_up_comes_after_queued_work_and_before_later_work():
+    order = []
+    with simulated_streams() as streams:
+        streams.queue(lambda: order.append("before"))
+        work = partial(streams.queue, lambda: order.append("warm-up"))
+        CudaBackend(CPU, graphs=True).capture(work, [], [])
+        streams.queue(lambda: order.append("after"))
+        streams.current.record_event().synchronize()
+    assert order == ["before", *["warm-up"] * WARM_UP_RUNS, "after"]
+
+
+@pytest.mark.parametrize("on_callers_stream", [False, True])
+def test_batches_arrive_whole_through_the_real_backend(on_callers_stream):
+    """A stream does nothing until it is waited for, so a copy or event on a wrong one shows."""
+    with simulated_streams() as streams, ExitStack() as stack:
+        backend = CudaBackend(CPU, graphs=False)
+        if on_callers_stream:
+            stack.enter_context(torch.cuda.stream(torch.cuda.Stream()))
+        inbox, outbox = Inbox(backend, {"stamp": ((1,), np.float32)}), Outbox(backend)
+        result = torch.zeros(1)
+        for stamp in range(10):
+            inbox.slots[inbox.reserve()]["stamp"][...] = stamp
+            inbox.send()
+            streams.queue(lambda: torch.mul(inbox.tensors["stamp"], 2, out=result))
+            outbox.post(result)
+        assert [outbox.collect().item() for _ in range(10)] == list(range(0, 20, 2))
 
 
 @pytest.mark.parametrize(

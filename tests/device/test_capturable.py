@@ -8,33 +8,23 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rainbowx.agent.graph_check import sample_agent
 from rainbowx.device.backends import Backend
+from rainbowx.device.watch import Watch
 from tests.device.presets import NAMES, preset
 from tests.device.tracing import memory_of, record, tensors_in
 
-
-class RecordingBackend(Backend):
-    """Keeps a tape of every run of what would be captured."""
-
-    def __init__(self):
-        self.runs = []
-
-    def capture(self, work, generator, state):
-        def run():
-            results = []
-            self.runs.append((record(lambda: results.append(work())), generator, state))
-            return results[0]
-
-        return run
+CPU = torch.device("cpu")
 
 
 def two_rounds(name, plant=lambda learner: None):
     """Pairs of runs, of the update and of acting, with all that may change changed in between."""
     config, spec = preset(name)
-    learner, actor = sample_agent(config, spec, backend := RecordingBackend())
+    learner, actor = sample_agent(config, spec, Backend())
     plant(learner)
+    runs = []
     for rate, beta in ((1e-4, 0.4), (3e-5, 0.9)):
         learner.update(rate, beta)
         actor.values(learner.replay.sample(config.env.count).obs)
+        runs += [(record(work), Watch(vars(work), CPU)) for work in (learner.work, actor.work)]
         learner.update_target(0.5)
         learner.update_target()
         learner.load_state_dict({key: x.clone() for key, x in learner.state_dict().items()})
@@ -42,18 +32,20 @@ def two_rounds(name, plant=lambda learner: None):
             generator.set_state(generator.get_state())
         if config.network.centered:
             learner.policy.network.input.set_center(torch.rand(spec.frame_shape))
-    return backend.runs[::2], backend.runs[1::2]
+    return runs[::2], runs[1::2]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_run_is_the_same_graph(name):
-    for (first, generator, state), (second, _, _) in two_rounds(name):
+    for (first, watch), (second, _) in two_rounds(name):
+        assert watch.built_in
+        assert not watch.changed()
         assert len(first.calls) > 10
         assert first.trace() == second.trace()
         assert first.host_waits() == first.scatters() == []
-        # Capture registers only this generator, and undoes its warm-up only in this state.
-        assert first.generators() <= {generator._cdata}
-        assert first.written() <= {memory_of(tensor) for tensor in state}
+        # Capture registers only these generators, and undoes its warm-up only in these tensors.
+        assert first.generators() <= {generator._cdata for generator in watch.generators}
+        assert first.written() <= {memory_of(tensor) for tensor in watch.tensors}
 
 
 def float_learning_rate(learner):
@@ -86,7 +78,8 @@ def rebind_target(learner):
 
 
 def rebind_moments(learner):
-    learner.optimizer.first = [moment.clone() for moment in learner.optimizer.first]
+    state = learner.optimizer.state
+    state.update({p: m._replace(exp_avg=m.exp_avg.clone()) for p, m in state.items()})
 
 
 def replace_generator(learner):
@@ -105,18 +98,22 @@ def replace_generator(learner):
     ],
     ids=["float rate", "float schedule", "input", "target", "moments", "generator"],
 )
-def test_the_traces_show_a_planted_fault(plant):
-    (first, _, _), (second, _, _) = two_rounds("der", plant)[0]
+def test_the_traces_and_the_watch_show_a_planted_fault(plant):
+    (first, watch), (second, _) = two_rounds("der", plant)[0]
     assert first.trace() != second.trace()
+    assert watch.obstacle or watch.changed()
 
 
 def test_state_that_capture_is_not_told_of_shows():
     def plant(learner):
-        calls = torch.zeros(())
-        learner.objective.register_forward_hook(lambda *_: [calls.add_(1)].clear())
+        def hook(*_, calls=torch.zeros(())):  # noqa: B008
+            calls.add_(1)
 
-    tape, _, state = two_rounds("fast", plant)[0][0]
-    assert len(tape.written() - {memory_of(tensor) for tensor in state}) == 1
+        hook.capturable = True
+        learner.objective.register_forward_hook(hook)
+
+    tape, watch = two_rounds("fast", plant)[0][0]
+    assert len(tape.written() - {memory_of(tensor) for tensor in watch.tensors}) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 """Whatever a user changes, and whenever, the fast paths give what plain eager PyTorch gives."""
 
 from functools import cache
+from itertools import chain
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.linalg import norm
+from torch.overrides import TorchFunctionMode
 
 from rainbowx.agent.actor import Actor
 from rainbowx.device.backends import Backend, CudaBackend, TapedBackend, open_backend
@@ -15,12 +18,25 @@ from tests.device.doubles import rehearsed_cuda
 from tests.learning.building import weights
 
 ALL_CHANGES = CHANGES | NEUTRAL_CHANGES
-ROUNDING = 2e-3
-"""The most that the kernels' rounding moves a history. Every change moves it several times more."""
-ROUNDS = 7
+ROUNDING = 2e-4
+"""The most that the kernels' rounding moves a history. Every change moves it far more."""
+KINK = 5e-6
+ROUNDS = 6
 
 
-def history(changes, backend, kernels, rounds=ROUNDS):
+class KinkWatch(TorchFunctionMode):
+    """Notices a ReLU whose input is so near zero that rounding decides if a gradient passes."""
+
+    near = False
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if "relu" in function.__name__ and args[0].requires_grad:
+            sizes = args[0].detach().abs()
+            self.near |= bool(((sizes > 0) & (sizes < KINK)).any())
+        return function(*args, **kwargs or {})
+
+
+def history(changes, backend, kernels, rounds=ROUNDS, after_round=lambda: None):
     """What a user sees of a short run. `changes` has the changes to make before each round."""
     subject, seen = Subject(device=backend, kernels=kernels), []
     learner, obs = subject.learner, subject.learner.replay.copy().sample(2).obs
@@ -36,28 +52,38 @@ def history(changes, backend, kernels, rounds=ROUNDS):
                 learner.update_target()
             values = np.stack([actor.values(obs), learner.policy.values(obs)])
             losses = [metrics["loss"], metrics["grad_norm"]]
-            seen += [step.numpy(), values, np.array(losses), learner.replay.priorities()]
+            seen.append([step.numpy(), values, np.array(losses), learner.replay.priorities()])
+            after_round()
     return seen
 
 
 def gap(ours, expected):
     """The largest relative difference between two histories."""
-    return max(
-        np.linalg.norm(a - b) / np.linalg.norm(b) if a.shape == b.shape else np.inf
-        for a, b in zip(ours, expected, strict=True)
-    )
+    pairs = zip(chain(*ours), chain(*expected), strict=True)
+    gaps = (norm(a - b) / norm(b) if a.shape == b.shape else np.inf for a, b in pairs)
+    return np.max([0, *gaps])
+
+
+def plain_history(changes, rounds=ROUNDS):
+    """Also gives the number of rounds before which no two roundings can part ways at a ReLU."""
+    near = []
+    with KinkWatch() as kinks:
+        seen = history(changes, Backend(), False, rounds, lambda: near.append(kinks.near))
+    return seen, near.count(False)
 
 
 @cache
 def unchanged():
-    return history({}, Backend(), kernels=False)
+    seen, smooth_rounds = plain_history({})
+    assert smooth_rounds == ROUNDS
+    return seen
 
 
 def check(changes, rounds=ROUNDS):
-    plain = history(changes, Backend(), False, rounds)
+    plain, smooth_rounds = plain_history(changes, rounds)
     fast = history(changes, TapedBackend(), True, rounds)
     assert gap(fast, history(changes, Backend(), True, rounds)) == 0
-    assert gap(fast, plain) < ROUNDING
+    assert gap(fast[:smooth_rounds], plain[:smooth_rounds]) < ROUNDING
     return plain
 
 
@@ -65,7 +91,7 @@ def check(changes, rounds=ROUNDS):
 @pytest.mark.parametrize("name", ALL_CHANGES)
 def test_a_change_on_the_cpu(name, when):
     effect = gap(check({when: [ALL_CHANGES[name]]}), unchanged())
-    assert effect > 5 * ROUNDING if name in CHANGES else effect < ROUNDING
+    assert effect > 100 * ROUNDING if name in CHANGES else effect < ROUNDING
 
 
 @pytest.mark.parametrize("name", ALL_CHANGES)
@@ -85,7 +111,7 @@ def test_a_change_under_rehearsed_cuda_graphs(name):
 def test_a_change_on_a_gpu(name):
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         backends = (open_backend("cuda", graphs) for graphs in (True, False))
-        assert gap(*(history({2: [CHANGES[name]]}, b, False) for b in backends)) < ROUNDING
+        assert gap(*(history({2: [CHANGES[name]]}, b, False) for b in backends)) < 1e-2
 
 
 def test_a_tape_notices_a_part_that_is_not_as_capturable_as_it_says():

@@ -59,11 +59,11 @@ def test_it_reports_graphs_that_agree(cli, pretend_gpu):
     assert "agree with eager" in out
 
 
-def untold_of_state(self, work, generator, state, capture=backends.CudaBackend.capture):
-    return capture(self, work, generator, ())
+def untold_of_state(self, work, generators, tensors, capture=backends.CudaBackend.capture):
+    return capture(self, work, generators, ())
 
 
-def failing(self, work, generator, state):
+def failing(self, work, generators, tensors):
     raise RuntimeError("operation not permitted when stream is capturing")
 
 

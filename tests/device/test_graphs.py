@@ -54,10 +54,10 @@ def test_the_comparison_shows_a_planted_fault(backend, fault):
     faulty = backend()
     capture, copy, copies = faulty.capture, faulty.copy, []
 
-    def faulty_capture(work, generator, state):
-        run = capture(work, generator, () if fault == "warm-up trains" else state)
+    def faulty_capture(work, generators, tensors):
+        run = capture(work, generators, () if fault == "warm-up trains" else tensors)
         if fault == "generator moves on":
-            torch.rand(1, generator=generator, device=faulty.device)
+            torch.rand(1, generator=generators[0], device=faulty.device)
         return run
 
     def faulty_copy(destination, source, stream):
@@ -169,5 +169,5 @@ def test_a_run_resumes(tmp_path, devices):
         config = rx.load_config("smoke", overrides={"env.id": "CartPole-v1", "device": device})
         with rx.Trainer(config, tmp_path / "run", callbacks) as trainer:
             trainer.run()
-            steps_taken = trainer.loop.learner.optimizer.count.item()
+            (steps_taken,) = {m.step.item() for m in trainer.loop.learner.optimizer.state.values()}
     assert (trainer.resumed_from, trainer.step, steps_taken) == (192, 256, 16)

@@ -21,7 +21,7 @@ def arrives_whole_and_in_order(backend, lag, slots=2, batches=1000):
     inbox, outbox, results = Inbox(backend, LAYOUT, slots), Outbox(backend), []
     run = backend.capture(
         lambda: torch.cat([field.flatten().float() for field in inbox.tensors.values()]),
-        torch.Generator(backend.device),
+        (),
         (),
     )
     for stamp in range(1, batches + 1):
@@ -87,4 +87,5 @@ def test_the_host_runs_ahead_of_the_device():
     learner = build_learner(Recipe(side=12), device=DelayingBackend("copy"), lag=1)
     for _ in range(5):
         learner.update(1e-3)
-    assert (learner.updates, learner.optimizer.count) == (5, 4)
+    steps_taken = {moments.step.item() for moments in learner.optimizer.state.values()}
+    assert (learner.updates, steps_taken) == (5, {4})

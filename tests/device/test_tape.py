@@ -1,19 +1,21 @@
 """On the CPU, a replayed update is the update."""
 
-import numpy as np
+from copy import deepcopy
+from unittest import mock
+
 import pytest
 import torch
 from torch import nn
 
-import rainbowx as rx
-from rainbowx.agent.graph_check import fill_with_noise, graph_error, sample_agent
+from rainbowx.agent.graph_check import graph_error, sample_agent
 from rainbowx.config.loading import amend
 from rainbowx.device import tape
 from rainbowx.device.backends import Backend, TapedBackend
-from rainbowx.learning.returns import Scalar
-from rainbowx.nets.heads import HeadShape
-from rainbowx.nets.network import Network
+from rainbowx.learning.objective import Objective
 from tests.device.presets import NAMES, preset
+
+WITH_ARGUMENTS = {"MultiheadAttention", "Threshold", "Softmax", "Softmin", "LogSoftmax"}
+ACTIVATIONS = sorted(set(nn.modules.activation.__all__) - WITH_ARGUMENTS)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -25,9 +27,9 @@ def test_a_tape_equals_eager_bit_for_bit(name):
 def test_the_presets_are_taped(name):
     learner, _ = sample_agent(*preset(name), TapedBackend())
     learner.update(1e-3)
-    learner.objective.forward = None
-    learner.update(1e-3)
-    assert learner.updates == 2
+    with mock.patch.object(Objective, "forward", None):
+        learner.update(1e-3)
+    assert learner.describe().startswith("replayed from a tape; C++ kernels")
 
 
 @pytest.mark.parametrize("change", [("precision", "bfloat16"), ("network.hidden", 256)])
@@ -59,34 +61,63 @@ def test_work_that_is_too_large_runs_as_it_is(monkeypatch):
     assert len(runs) == 3
 
 
-def test_work_that_reads_a_value_runs_as_it_is():
+@pytest.mark.parametrize(
+    ("through_python", "obstacle"),
+    [
+        (lambda count: torch.ones(1) * count.item(), "reads a tensor's value"),
+        (lambda count: torch.tensor([0.0]).add_(count), "from Python's data"),
+        (lambda count: torch.ones(9)[torch.arange(9) < count].sum()[None], "depends on values"),
+        (lambda count: (torch.arange(9) < count).nonzero().max()[None] + 1, "depends on values"),
+    ],
+    ids=["item", "constant", "mask", "nonzero"],
+)
+def test_work_that_goes_through_python_runs_as_it_is(through_python, obstacle):
     count = torch.zeros(())
-    run = tape.Tape(lambda: torch.ones(1) * count.add_(1).item())
+    run = tape.Tape(lambda: through_python(count.add_(1)))
     assert [run().item() for _ in range(3)] == [1, 2, 3]
+    assert obstacle in run.obstacle
 
 
-def test_a_users_module_is_never_frozen():
-    class Counting(nn.Flatten):
-        calls = 0
+LAYERS = [
+    *(getattr(nn, name)() for name in ACTIVATIONS),
+    nn.Threshold(0.1, 2),
+    nn.Softmax(1),
+    nn.Dropout(),
+    nn.Dropout2d(),
+    nn.AlphaDropout(),
+    nn.BatchNorm2d(4),
+    nn.InstanceNorm2d(4, affine=True, track_running_stats=True),
+    nn.GroupNorm(2, 4),
+    nn.LayerNorm(6),
+    nn.RMSNorm(6),
+    nn.LocalResponseNorm(2),
+    nn.Conv2d(4, 4, 3, padding=1, padding_mode="circular"),
+    nn.ConvTranspose2d(4, 2, 3),
+    nn.MaxPool2d(2),
+    nn.AvgPool2d(2),
+    nn.LPPool2d(2, 2),
+    nn.AdaptiveAvgPool2d(1),
+    nn.AdaptiveAvgPool2d(4),
+    nn.AdaptiveMaxPool2d(4),
+    nn.FractionalMaxPool2d(2, 3),
+    nn.ReflectionPad2d(1),
+    nn.ZeroPad2d(1),
+    nn.PixelShuffle(2),
+    nn.Upsample(scale_factor=2, mode="bilinear"),
+]
 
-        def forward(self, x):
-            Counting.calls += 1
-            return super().forward(x)
 
-    replay = rx.Replay(500, frame_shape=(3,), dtype=np.float32, history=1, n_step=1)
-    fill_with_noise(replay, 2)
-    network = Network((1, 3), 2, lambda shape: nn.Sequential(Counting()), HeadShape(8), 1)
-    learner = rx.Learner(network, Scalar(), replay, device="cpu")
-    learner.update(1e-3)
-    before = Counting.calls
-    learner.update(1e-3)
-    assert Counting.calls > before
+@pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)
+def test_pytorchs_layers_are_replayed_exactly(layer):
+    def three_steps(runner):
+        torch.manual_seed(0)
+        model, x = nn.Sequential(nn.Conv2d(4, 4, 1), deepcopy(layer)), torch.empty(3, 4, 6, 6)
 
+        def work():
+            gradients = torch.autograd.grad(model(x).sin().sum(), list(model.parameters()))
+            return torch.cat([gradient.flatten() for gradient in gradients])
 
-def test_a_hook_is_never_frozen():
-    learner, _ = sample_agent(*preset("gym-vector"), TapedBackend())
-    calls = []
-    learner.policy.network.encoders[0].register_forward_hook(lambda *_: calls.append(None))
-    for _ in range(3):
-        learner.update(1e-3)
-    assert len(calls) == 3 * 2
+        run = runner(work)
+        return [(x.normal_().clone(), run().clone()) for _ in range(3)], model.state_dict()
+
+    torch.testing.assert_close(three_steps(tape.Tape), three_steps(lambda w: w), rtol=0, atol=0)
