@@ -96,12 +96,23 @@ def array(tensor: Tensor) -> Any:
     return tensor.detach().contiguous().numpy()
 
 
-def differentiable_gradients(
+def needs_plain_backward(grad_output: Tensor) -> bool:
+    """Whether the backward pass is itself differentiated, or is batched by `vmap`."""
+    try:
+        grad_output.data_ptr()
+    except RuntimeError:  # A batched tensor looks like any other, but has no memory of its own.
+        return True
+    return torch.is_grad_enabled()
+
+
+def plain_gradients(
     function: Callable[..., Tensor], inputs: Sequence[Tensor], grad_output: Tensor
 ) -> list[Tensor | None]:
-    """The gradients of a kernel's plain twin, for a backward pass under ``create_graph=True``."""
-    # New views keep out the paths by which one input was computed from another.
-    views = [tensor.view_as(tensor) for tensor in inputs]
-    wanted = [view for view in views if view.requires_grad]
-    gradients = iter(torch.autograd.grad(function(*views), wanted, grad_output, create_graph=True))
+    """The gradients of `function`, which computes in plain PyTorch what a kernel does."""
+    with torch.enable_grad():
+        # New views keep out the paths by which one input was computed from another.
+        views = [tensor.view_as(tensor) for tensor in inputs]
+        output = function(*views)
+    wanted, create_graph = [view for view in views if view.requires_grad], torch.is_grad_enabled()
+    gradients = iter(torch.autograd.grad(output, wanted, grad_output, create_graph=create_graph))
     return [next(gradients) if view.requires_grad else None for view in views]

@@ -12,9 +12,10 @@ from rainbowx import _kernels
 from rainbowx.kernels.calls import (
     Workspace,
     array,
-    differentiable_gradients,
     empty,
     launch,
+    needs_plain_backward,
+    plain_gradients,
     readable,
 )
 from rainbowx.kernels.stacks import Stack, Stage, is_plain, is_plain_sequential, read_stack
@@ -23,6 +24,9 @@ from rainbowx.nets.inputs import InputLayer
 from rainbowx.nets.network import Network
 from rainbowx.system.torch_internals import version_of
 
+MOST_SHARED_SEARCHES = 16
+"""Each keeps its batch alive, so a loop inside one `accelerate` block must not keep them all."""
+
 
 class Images(NamedTuple):
     """The input ``(pixels - center) * scale``, which the kernel converts only where it needs to."""
@@ -30,6 +34,10 @@ class Images(NamedTuple):
     pixels: Tensor
     center: Tensor | None = None
     scale: float = 1.0
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self.pixels] if self.center is None else [self.pixels, self.center]
 
 
 class Patches(NamedTuple):
@@ -52,7 +60,9 @@ def encode(workspace: Workspace, network: Network, obs: Tensor, member: int | No
         return None
     images = Images(obs.reshape(-1, *layer.shape), layer.center, layer.scale)
     stacks = [read_stack(encoder.layers) for encoder in encoders]
-    searches = [stack and _find_patches(workspace, images, stack) for stack in stacks]
+    if not all(stack and _fits(images, stack) for stack in stacks):
+        return None
+    searches = [stack and _shared_search(workspace, images, stack.stages) for stack in stacks]
     return list(map(_run, stacks, searches)) if all(searches) else None
 
 
@@ -63,31 +73,46 @@ def sequential_forward(workspace: Workspace, sequential: nn.Sequential, input: A
     # The kernel's output is channels-last, as PyTorch's is for such an input.
     if not input.is_contiguous(memory_format=torch.channels_last):
         return None
-    patches = _find_patches(workspace, Images(input), stack)
+    images = Images(input)
+    patches = _search(images, stack.stages) if _fits(images, stack) else None
     return patches and _run(stack, patches)
 
 
-def _find_patches(workspace: Workspace, images: Images, stack: Stack) -> Patches | None:
-    """None if the kernel cannot take these images, or the stack's weights."""
+def _shared_search(
+    workspace: Workspace, images: Images, stages: tuple[Stage, ...]
+) -> Patches | None:
+    """The online network, the target and an ensemble's members often read the same batch."""
+    constants, searches = images.tensors, workspace.patches
+    places = [(t.data_ptr(), t.shape, t.stride(), t.dtype, version_of(t)) for t in constants]
+    key = (stages, images.scale, *places)
+    # A user's code can write through NumPy or `.data`, which a tensor's version does not count.
+    contents = None if workspace.built_in else [t.numpy().tobytes() for t in constants]
+    if key not in searches or searches[key][0] != contents:
+        searches[key] = contents, _search(images, stages)
+        if len(searches) > MOST_SHARED_SEARCHES:
+            del searches[next(iter(searches))]
+    return searches[key][1]
+
+
+def _search(images: Images, stages: tuple[Stage, ...]) -> Patches | None:
     pixels, center, scale = images
-    constants = [pixels] if center is None else [pixels, center]
-    if any(tensor.requires_grad for tensor in constants) or not isinstance(scale, int | float):
+    mean = None if center is None else array(center.expand(pixels.shape[1:]))
+    try:
+        search = _kernels.Patches(array(pixels), mean, scale, stages)
+    except ValueError:  # A window is larger than the images, or than the kernel allows.
         return None
-    if not (readable(*constants[1:]) and (readable(pixels) or readable(pixels, dtype=torch.uint8))):
-        return None
-    if not _weights_fit(stack, channels=pixels.shape[1]):
-        return None
-    contents = [(t.data_ptr(), t.shape, t.stride(), t.dtype, version_of(t)) for t in constants]
-    key = (stack.stages, scale, *contents)
-    if key not in workspace.patches:
-        mean = None if center is None else array(center.expand(pixels.shape[1:]))
-        try:
-            search = _kernels.Patches(array(pixels), mean, scale, stack.stages)
-        except ValueError:  # A window is larger than the images, or than the kernel allows.
-            return None
-        launch(search.find, torch.get_num_threads())
-        workspace.patches[key] = Patches(images, stack.stages, search)
-    return workspace.patches[key]
+    launch(search.find, torch.get_num_threads())
+    return Patches(images, stages, search)
+
+
+def _fits(images: Images, stack: Stack) -> bool:
+    """Whether the kernel can take these images, and the stack's weights."""
+    pixels, *center = images.tensors
+    if any(t.requires_grad for t in images.tensors) or not isinstance(images.scale, int | float):
+        return False
+    if not (readable(*center) and (readable(pixels) or readable(pixels, dtype=torch.uint8))):
+        return False
+    return _weights_fit(stack, channels=pixels.shape[1])
 
 
 def _weights_fit(stack: Stack, channels: int) -> bool:
@@ -129,9 +154,9 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
+        if needs_plain_backward(grad_output):
             plain = partial(_plain_forward, ctx.patches)
-            return None, *differentiable_gradients(plain, ctx.saved_tensors, grad_output)
+            return None, *plain_gradients(plain, ctx.saved_tensors, grad_output)
         gradients = [empty(_channels_last(parameter).shape) for parameter in ctx.saved_tensors]
         arrays = array(_channels_last(grad_output)), [gradient.numpy() for gradient in gradients]
         launch(ctx.convolution.backward, torch.get_num_threads(), *arrays)

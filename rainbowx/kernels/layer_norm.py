@@ -9,9 +9,10 @@ from rainbowx import _kernels
 from rainbowx.kernels.calls import (
     Workspace,
     array,
-    differentiable_gradients,
     empty,
     launch,
+    needs_plain_backward,
+    plain_gradients,
     readable,
 )
 from rainbowx.nets.heads import LayerNormReLU, layer_norm_relu
@@ -37,8 +38,8 @@ class _LayerNormReLU(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias, y = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            return tuple(differentiable_gradients(layer_norm_relu, (x, weight, bias), grad_output))
+        if needs_plain_backward(grad_output):
+            return tuple(plain_gradients(layer_norm_relu, (x, weight, bias), grad_output))
         gradients = empty(x.shape), empty(weight.shape), empty(bias.shape)
         launch(_kernels.layer_norm_gradients, *map(array, (x, weight, y, grad_output, *gradients)))
         return gradients

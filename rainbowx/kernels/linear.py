@@ -12,9 +12,10 @@ from rainbowx import _kernels
 from rainbowx.kernels.calls import (
     Workspace,
     array,
-    differentiable_gradients,
     empty,
     launch,
+    needs_plain_backward,
+    plain_gradients,
     readable,
 )
 from rainbowx.nets.linear import Linear, linear, noisy_linear
@@ -96,9 +97,9 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         noise, x, *parameters = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if needs_plain_backward(grad_output):
             plain = partial(_plain_forward, noise)
-            return None, None, *differentiable_gradients(plain, [x, *parameters], grad_output)
+            return None, None, *plain_gradients(plain, [x, *parameters], grad_output)
         factors, grad_input = Factors(parameters[::2], (*ctx.arrays, array(grad_output))), None
         if ctx.needs_input_grad[2]:
             grad_input, threads = empty(x.shape), torch.get_num_threads()

@@ -10,9 +10,10 @@ from rainbowx import _kernels
 from rainbowx.kernels.calls import (
     Workspace,
     array,
-    differentiable_gradients,
     empty,
     launch,
+    needs_plain_backward,
+    plain_gradients,
     readable,
 )
 from rainbowx.learning.returns import Quantile, quantile_huber_loss
@@ -51,7 +52,7 @@ class _QuantileHuber(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
+        if needs_plain_backward(grad_output):
             plain = partial(quantile_huber_loss, kappa=ctx.kappa)
-            return *differentiable_gradients(plain, ctx.saved_tensors, grad_output), None
+            return *plain_gradients(plain, ctx.saved_tensors, grad_output), None
         return ctx.slopes * grad_output[..., None], None, None, None

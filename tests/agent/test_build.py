@@ -36,7 +36,7 @@ def test_decay_and_advantage_learning_are_built_only_when_set():
 
 def test_taking_out_double_q_keeps_advantage_learning():
     bootstrap = new_loop("fast", ("bootstrap", "greedy")).learner.objective.bootstrap
-    assert (type(bootstrap.rule), bootstrap.share) == (Greedy, 0.5)
+    assert (type(bootstrap.rule), bootstrap.alpha) == (Greedy, 0.5)
 
 
 def first_network(*settings):

@@ -194,7 +194,7 @@ def test_it_says_how_the_update_runs(settings, expected):
         ("a gradient hook on a large weight", "a hook on objective.online.network.head.hidden.1"),
         ("a hook on all modules", "a hook is registered for all modules"),
         ("cumulative batch norm", "its momentum is None"),
-        ("Tanh for a ReLU", "the convolutions do not suit them"),
+        ("Tanh for a ReLU", "some convolutions do not suit them"),
     ],
 )
 def test_it_names_what_slows_the_update(change, expected):

@@ -325,11 +325,12 @@ def test_a_view_of_the_output_works_where_it_does_in_pytorch():
         assert encoder(torch.ones(2, *STACK)).view(2, -1).shape == (2, 576)
 
 
+@pytest.mark.parametrize("built_in", [True, False])
 @pytest.mark.parametrize("changed", ["pixels", "center", "scale"])
-def test_a_search_for_equal_fields_is_shared_only_while_the_input_is_unchanged(changed):
+def test_a_search_for_equal_fields_is_shared_only_while_the_input_is_unchanged(changed, built_in):
     first = Network(STACK, 2, lambda _: nature(), HeadShape(4), 1, centered=True)
     second, obs = deepcopy(first, {id(first.input): first.input}), observations()
-    with kernels.accelerate(first, second, built_in=True), launches() as calls:
+    with kernels.accelerate(first, second, built_in=built_in), launches() as calls:
         first.encode(obs), second.encode(obs)
         assert len(calls["find"]) == 1
         if changed == "scale":
