@@ -71,6 +71,7 @@ def test_a_new_layer_learns_from_fresh_moments(subject):
 )
 def test_a_copied_target_is_the_online_network(subject, change):
     learner, obs = subject.learner, subject.learner.batch.obs[0]
+    learner.update_target()
     CHANGES[change](subject)
     learner.update(1e-2)
     online, target = learner.objective.online.network, learner.objective.target.network

@@ -231,3 +231,35 @@ def test_a_bad_rate_is_refused_before_it_does_harm(rate):
         with pytest.raises(ValueError, match="rate is"):
             call(rate)
     torch.testing.assert_close(learner.state_dict(), before, rtol=0, atol=0)
+
+
+def test_the_target_cannot_overshoot():
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        build_learner(SMALL).update_target(1.5)
+
+
+def test_a_gradient_that_is_not_finite_stops_it_though_the_loss_is():
+    learner = build_learner(SMALL)
+    learner.policy.network.head.output[0].bias.register_hook(lambda gradient: gradient * nan)
+    with pytest.raises(DivergedError, match=r"loss \d.*gradient norm nan"):
+        learner.update(1e-3)
+
+
+def test_a_networks_state_is_not_taken_for_a_learners():
+    learner = build_learner(SMALL)
+    with pytest.raises(ValueError, match="not a learner's: it has no updates"):
+        learner.load_state_dict(learner.objective.state_dict())
+
+
+def test_it_is_ready_only_when_every_member_can_draw():
+    recipe = Recipe(side=12, members=2)
+    learner = build_learner(recipe, build_replay(recipe, member_probability=1e-9))
+    learner.replay.add(OBS, 0, 0, OBS, True, False)
+    assert sorted(map(learner.replay.sampleable, range(2))) == [0, 1]
+    assert not learner.ready
+
+
+def test_priorities_are_written_at_any_alpha_above_zero():
+    learner = build_learner(Recipe(side=12, alpha=0.01))
+    learner.update(1e-3)
+    assert (learner.replay.priorities(learner.batch.key[0]) > 1).all()

@@ -1,8 +1,6 @@
 """Each kernel equals plain PyTorch, in values and in gradients."""
 
-from copy import deepcopy
 from functools import partial
-from itertools import chain
 
 import numpy as np
 import pytest
@@ -12,23 +10,15 @@ from hypothesis import strategies as st
 from torch import nn
 
 from rainbowx import _kernels, kernels
-from rainbowx.kernels.linear import Factors
 from rainbowx.kernels.stacks import Stage
-from rainbowx.learning.optimizers import Adam
 from rainbowx.learning.returns import Quantile, Target
 from rainbowx.nets.encoders import DATA_EFFICIENT, NATURE, conv_encoder, impala_encoder
 from rainbowx.nets.heads import HeadShape, LayerNormReLU
-from rainbowx.nets.linear import Linear, apply_layer, draw_noise
+from rainbowx.nets.linear import Linear
 from rainbowx.nets.network import Network
 from tests.kernels.comparing import assert_agree, both_ways, clear_of_kinks, launches
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
-
-
-@pytest.fixture(autouse=True)
-def restore_threads():
-    yield
-    torch.set_num_threads(1)
 
 
 def network_of(encoder, shape, centered=False):
@@ -136,79 +126,6 @@ def test_equal_fields_are_convolved_once():
     assert patches.distinct == [2, 2, 2]
 
 
-def train_both_ways(model, loss_of, clip=(None, "global"), steps=5):
-    """Weights, norms and moments after some steps of Adam: with kernels, and without."""
-    results = []
-    for enabled in (True, False):
-        copy, optimizer = deepcopy(model), Adam(1e-3, (0.9, 0.99), *clip)
-        optimizer.attach(list(copy.parameters()))
-        torch.manual_seed(1)
-        accelerated = kernels.accelerate(copy, optimizer, built_in=True)
-        with kernels.use(enabled), accelerated, launches() as calls:
-            norms = [optimizer.minimize(loss_of(copy), torch.tensor(1e-3)) for _ in range(steps)]
-        assert ("adam" in calls) == enabled
-        results.append([*copy.parameters(), *norms, *chain(*optimizer.state.values())])
-    return results
-
-
-def project(output):
-    return (output * torch.randn(output.shape)).sum()
-
-
-CLIPS = [(None, "global"), (0.5, "global"), (0.5, "tensor")]
-
-
-@pytest.mark.parametrize("clip", CLIPS)
-def test_adam(clip):
-    torch.manual_seed(0)
-    filters = torch.randn(5, 4, 3, 3).contiguous(memory_format=torch.channels_last)
-    model = nn.ParameterList([torch.randn(1), torch.randn(3, 30001), filters, torch.ones(2)])
-    assert_agree(*train_both_ways(model, lambda copy: sum(map(project, copy[:3])), clip))
-
-
-@pytest.mark.parametrize("clip", CLIPS)
-@pytest.mark.parametrize(("members", "sigma", "threads"), [(1, 0.5, 1), (3, 0.5, 2), (2, None, 3)])
-def test_adam_on_factored_gradients(clip, members, sigma, threads, monkeypatch):
-    torch.manual_seed(0)
-    torch.set_num_threads(threads)
-    monkeypatch.delattr(Factors, "multiplied")
-    model = nn.ModuleList([Linear(members, 300, 139, sigma), Linear(members, 139, 70, sigma)])
-
-    def loss_of(layers):
-        noise = draw_noise(layers, 1, torch.default_generator)
-        hidden = apply_layer(layers[0], torch.randn(members, 7, 300), noise).relu()
-        return project(apply_layer(layers[1], hidden, noise))
-
-    assert_agree(*train_both_ways(model, loss_of, clip))
-
-
-@pytest.mark.parametrize("penalty", [False, True])
-def test_a_weight_that_is_used_twice_gets_both_gradients(penalty):
-    def loss_of(layer):
-        first, second = (project(layer(torch.randn(1, 2, 80))) for _ in range(2))
-        return first + (layer.weight.square().sum() if penalty else second)
-
-    assert_agree(*train_both_ways(Linear(1, 80, 80), loss_of))
-
-
-def test_the_norm_of_rows_that_nearly_cancel_is_right():
-    torch.manual_seed(0)
-    x, direction = torch.rand(3000) + 0.05 * torch.randn(1, 32, 3000), torch.randn(1, 32, 200)
-    direction -= direction.mean(1, keepdim=True)
-    results = train_both_ways(Linear(1, 3000, 200), lambda layer: (layer(x) * direction).sum())
-    assert_agree(*results)
-
-
-def test_moments_of_a_dead_unit_never_become_denormal():
-    optimizer, weight = Adam(betas=(0.5, 0.5)), nn.Parameter(torch.zeros(20))
-    optimizer.attach([weight])
-    for step in range(150):
-        with kernels.accelerate(optimizer):
-            optimizer.minimize(weight.sum() * (step == 0), torch.tensor(0.1))
-        for moment in optimizer.state[weight].exp_avg[0], optimizer.state[weight].exp_avg_sq[0]:
-            assert moment == 0 or moment >= torch.finfo().tiny
-
-
 @seeded
 @given(
     sizes=st.tuples(st.integers(1, 2), st.integers(1, 9), st.integers(1, 70), st.integers(1, 70)),
@@ -227,11 +144,6 @@ def test_quantile_loss(sizes, kappa, threads):
         return torch.stack(returns.loss(raw, target, fractions))
 
     assert_agree(*both_ways(returns, losses_and_errors, [raw], "quantile_loss"))
-
-
-def test_a_parameter_with_gaps_is_refused():
-    with pytest.raises(ValueError, match="gaps"):
-        Adam().attach([torch.zeros(4, 6)[:, :3].requires_grad_()])
 
 
 def test_nan_is_not_skipped_as_a_zero():

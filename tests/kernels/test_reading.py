@@ -1,14 +1,12 @@
 """`accelerate` reads a user's modules, and uses a kernel only where it computes the same thing."""
 
-import random
 import weakref
-from collections import Counter
 from copy import deepcopy
 
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils import parametrizations, prune
+from torch.nn.utils import prune
 
 from rainbowx import kernels
 from rainbowx.nets.encoders import Residual
@@ -19,182 +17,24 @@ from tests.kernels.comparing import (
     both_ways,
     clear_of_kinks,
     launches,
-    with_gradients,
+)
+from tests.kernels.encoders import (
+    HOOKS,
+    STACK,
+    Built,
+    Wrapper,
+    check,
+    nature,
+    network_of,
+    observations,
 )
 
-STACK = (4, 36, 36)
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook", "ignore:Using padding=.same")
-
-
-class Wrapper(nn.Module):
-    """A user's encoder, with steps before and after its `nn.Sequential`."""
-
-    def __init__(self, layers):
-        super().__init__()
-        self.layers = layers
-
-    def forward(self, x):
-        return self.layers(x * 2 - 1) + 1
-
-
-class Built(nn.Sequential):
-    """A subclass that changes nothing."""
-
-
-class Doubling(nn.Sequential):
-    def forward(self, x):
-        return 2 * super().forward(x)
-
-
-class DoublingConv(nn.Conv2d):
-    def forward(self, x):
-        return 2 * super().forward(x)
-
-
-class ShiftedReLU(nn.ReLU):
-    def forward(self, x):
-        return super().forward(x) - 0.5
 
 
 class Negating(nn.Module):
     def forward(self, x):
         return x.neg_()
-
-
-HOOKS = {
-    "forward": lambda m: m.register_forward_hook(lambda _, x, y: y * 0.5 - 0.25),
-    "pre-forward": lambda m: m.register_forward_pre_hook(lambda _, x: x[0] - 0.25),
-    "backward": lambda m: m.register_full_backward_hook(
-        lambda _, grads, __: tuple(None if g is None else 3 * g for g in grads)
-    ),
-    "pre-backward": lambda m: m.register_full_backward_pre_hook(lambda _, grads: (3 * grads[0],)),
-}
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
-def nature():
-    return nn.Sequential(
-        *(nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2), nn.ReLU()),
-        *(nn.Conv2d(64, 64, 3, 1), nn.ReLU(), nn.Flatten(), nn.Linear(64, 16), nn.ReLU()),
-    )
-
-
-def network_of(encoder, stack=STACK):
-    return Network(stack, 2, lambda _: encoder, HeadShape(4), 1, input_scale=1 / 64)
-
-
-def observations(stack=STACK, dtype=torch.uint8):
-    """Mostly a still background, so that receptive fields repeat."""
-    shape = (3, *stack)
-    return torch.where(torch.rand(shape) < 0.2, torch.randint(256, shape), 64).to(dtype)
-
-
-def check(network, dtype=torch.uint8):
-    """Compare with plain PyTorch, and give the number of convolutions that the kernel computed."""
-    _, obs = clear_of_kinks(lambda: (network, observations(network.input.stack_shape, dtype)))
-    results = []
-    for copy, accelerates in ((deepcopy(network), False), (network, True)):
-        leaves = [p for p in copy.encoders.parameters() if p.requires_grad]
-        with kernels.accelerate(*[copy] * accelerates), launches() as calls:
-            encoded = with_gradients(lambda copy=copy: copy.encode(obs)[0], leaves)
-            with torch.no_grad():
-                results.append([*encoded, *copy.encode(obs), *copy.buffers()])
-    plain, fast = results
-    assert_agree(fast, plain)
-    return sum(len(gradients) // 2 for *_, gradients in calls.get("backward", []))
-
-
-def draw_convolution(rng, channels, first):
-    size, stride = rng.choice(
-        [(4, 4), (4, 2), (6, 2), (3, 3)] if first else [(3, 1), (2, 1), (3, 2)]
-    )
-    options = {"kernel_size": size, "stride": stride, "bias": rng.random() < 0.8}
-    unusual = [
-        {"padding": 1},
-        {"padding": 2},
-        {"padding": (1, 0)},
-        {"padding": "valid"},
-        {"padding": "same", "stride": 1},
-        {"padding": 1, "padding_mode": rng.choice(["reflect", "replicate", "circular"])},
-        {"dilation": 2},
-        {"groups": 2},
-        {"kernel_size": (size, 1)},
-        {"kernel_size": 1},
-        {"stride": (stride, stride + 1)},
-    ]
-    if rng.random() < (0.2 if first else 0.6):
-        options |= rng.choice(unusual)
-    kind = DoublingConv if rng.random() < 0.05 else nn.Conv2d
-    layer = kind(channels, rng.choice([4, 6, 16]), **options)
-    norms = [parametrizations.spectral_norm, parametrizations.weight_norm]
-    return rng.choice(norms)(layer) if rng.random() < 0.2 else layer
-
-
-def draw_pool(rng):
-    if rng.random() < 0.15:
-        return nn.AvgPool2d(2)
-    size, stride, padding = rng.choice([(2, 2, 0), (3, 2, 1), (3, 2, 0), (2, 1, 1), ((2, 3), 1, 0)])
-    return nn.MaxPool2d(size, stride, padding, ceil_mode=rng.random() < 0.3)
-
-
-def draw_activation(rng, in_place):
-    if rng.random() < 0.85:
-        return nn.ReLU(in_place and rng.random() < 0.5)
-    return rng.choice([nn.Tanh, nn.LeakyReLU, nn.ReLU6, nn.Identity, ShiftedReLU])()
-
-
-def draw_sequential(rng, stack):
-    # PyTorch itself refuses a change in place next to a backward hook.
-    hook = rng.choice(list(HOOKS)) if rng.random() < 0.3 else ""
-    layers, x = [], torch.zeros(1, *stack)
-    while len(layers) < rng.randint(2, 8) and min(x.shape[2:]) >= 5:
-        convolution = draw_convolution(rng, x.shape[1], first=not layers)
-        block = [draw_activation(rng, in_place="backward" not in hook)]
-        if rng.random() < 0.3 and min(convolution(x).shape[2:]) >= 3:
-            block.insert(rng.randint(0, 1), draw_pool(rng))
-        if rng.random() < 0.15:
-            block.insert(rng.randint(0, 1), Residual(convolution.out_channels, spectral=False))
-        layers += [convolution, *block]
-        with torch.no_grad():
-            x = nn.Sequential(convolution, *block)(x)
-    if rng.random() < 0.4:
-        layers += [nn.Flatten(), nn.Linear(x.numel(), 5)]
-    for _ in range(rng.randint(0, 2)):
-        start = rng.randrange(len(layers))
-        stop = rng.randint(start + 1, len(layers))
-        nested = rng.choice([nn.Sequential, nn.Sequential, Built, Doubling])
-        layers[start:stop] = [nested(*layers[start:stop])]
-    sequential = rng.choice([nn.Sequential] * 4 + [Built, Doubling])(*layers)
-    if hook:
-        modules = [m for name, m in sequential.named_modules() if "parametrizations" not in name]
-        HOOKS[hook](rng.choice(modules))
-    return sequential
-
-
-def check_drawn(seed):
-    rng = random.Random(seed)
-    torch.manual_seed(seed)
-    stack = (4, rng.randint(20, 30), rng.randint(20, 30))
-    encoder = draw_sequential(rng, stack)
-    network = network_of(Wrapper(encoder) if rng.random() < 0.5 else encoder, stack)
-    network.train(rng.random() < 0.5)
-    return check(network, rng.choice([torch.uint8, torch.float32]))
-
-
-def test_any_sequential_gives_what_pytorch_gives():
-    counts = Counter()
-    for seed in range(100):
-        try:
-            counts[check_drawn(seed)] += 1
-        except Exception as error:
-            raise AssertionError(f"check_drawn({seed}) fails") from error
-    # Without kernels, or with nothing else, the comparison would say little.
-    assert min(counts[0], counts[1]) >= 20
-    assert min(counts[2], counts[3]) >= 3
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
@@ -237,6 +77,7 @@ def with_second(*layers):
         ({"bias": False}, True),
         ({"stride": 4}, True),
         ({"padding": 2}, False),
+        ({"padding": 1, "kernel_size": 2}, False),
         ({"padding": (1, 0)}, False),
         ({"padding": "same", "kernel_size": 4}, False),
         ({"padding": 1, "padding_mode": "reflect"}, False),
@@ -384,3 +225,28 @@ def test_each_member_has_its_encoder():
         fast = [*network.encode(obs), *network.encode(obs, member=1)]
     plain = network.encode(obs)
     assert_agree(fast, [*plain, plain[1]])
+
+
+def test_networks_with_other_windows_do_not_share_a_search():
+    first, second = (with_second(nn.Conv2d(6, 4, 3, stride)) for stride in (1, 2))
+    obs = observations()
+    with kernels.accelerate(first, second):
+        fast = [*first.encode(obs), *second.encode(obs)]
+    assert_agree(fast, [*first.encode(obs), *second.encode(obs)])
+
+
+def test_an_input_scale_that_is_learned_gets_its_gradient():
+    network = network_of(nature())
+    network.input.scale = nn.Parameter(torch.tensor(1 / 64))
+    _, obs = clear_of_kinks(lambda: (network, observations()))
+    leaves = [network.input.scale]
+    assert_agree(*both_ways(network, lambda: network(obs), leaves, "linear"))
+
+
+def test_a_max_pool_still_gives_its_indices():
+    layers = nn.Sequential(nn.Conv2d(4, 6, 4, 4), nn.ReLU(), nn.MaxPool2d(2, return_indices=True))
+    images = torch.randn(2, *STACK).to(memory_format=torch.channels_last)
+    with kernels.accelerate(layers), launches() as calls:
+        fast = layers(images)
+    assert "forward" in calls
+    assert_agree(fast, layers(images))

@@ -56,3 +56,32 @@ def test_parts_that_do_not_fit_are_refused(change, message):
     network = build_learner(Recipe()).policy.network
     with pytest.raises(ValueError, match=message):
         Objective(network, **{"returns": Categorical(), "bootstrap": Double()} | change)
+
+
+def test_quantile_fractions_must_be_an_input_of_both_parts_or_of_neither():
+    """Both of these kinds have one output for each action."""
+    for kind, returns in (("scalar", ImplicitQuantile()), ("implicit", Scalar())):
+        network = build_learner(Recipe(returns=kind)).policy.network
+        with pytest.raises(ValueError, match="need a network that is built with"):
+            Objective(network, returns, Double())
+
+
+def test_the_diagnostics_of_the_returns_are_logged():
+    """A new network spreads its mass almost evenly over the atoms."""
+    metrics = build_learner(Recipe(atoms=11, noisy=False)).update(0.0)
+    assert metrics["edge_mass"] == pytest.approx(2 / 11, rel=0.25)
+
+
+def test_a_network_left_in_training_mode_is_recorded_in_evaluation_mode():
+    learner = build_learner(Recipe(), encoder=lambda _: nn.Sequential(nn.Dropout()))
+    encoders = learner.policy.network.encoders.train()
+    learner.work.prepare()
+    assert not any(module.training for module in encoders.modules())
+
+
+def test_updates_in_bfloat16_see_each_step_within_one_autocast_block():
+    """Autocast keeps its converted weights until the outermost block ends."""
+    inside, outside = (build_learner(Recipe(), precision="bfloat16", graphs=False) for _ in "ab")
+    with torch.autocast("cpu", enabled=False):
+        metrics = [inside.update(1e-2) for _ in range(3)]
+    assert metrics == [outside.update(1e-2) for _ in range(3)]

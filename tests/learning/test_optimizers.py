@@ -102,3 +102,43 @@ def test_a_hook_after_accumulation_sees_each_gradient_alone():
     optimizer.attach([weight])
     norms = [optimizer.minimize(slope * weight.sum(), torch.tensor(0.1)) for slope in (1, 2)]
     assert seen == norms == [1, 2]
+
+
+def test_rmsprop_takes_a_variance_that_rounding_left_below_zero_as_zero():
+    optimizer, weight = CenteredRmsProp(1e-4, 0.5, None), torch.zeros(1, requires_grad=True)
+    optimizer.attach([weight])
+    optimizer.state[weight].exp_avg.fill_(100)
+    optimizer.state[weight].exp_avg_sq.fill_(9999.99)
+    optimizer.step([torch.tensor([100.0])], torch.tensor(1e-4))
+    assert weight.item() == pytest.approx(-1)
+
+
+@pytest.mark.parametrize("by_kernel", [True, False])
+def test_a_tiny_gradient_is_clipped_as_pytorch_clips_it(by_kernel):
+    weight, optimizer = torch.zeros(4, requires_grad=True), Adam(betas=(0.0, 0.5), clip=1e-6)
+    optimizer.attach([weight])
+    with kernels.use(by_kernel), kernels.accelerate(optimizer):
+        optimizer.minimize(1e-6 * weight.sum(), torch.tensor(0.1))
+    weight.grad = torch.full((4,), 1e-6)
+    clip_grad_norm_(weight, 1e-6)
+    torch.testing.assert_close(optimizer.state[weight].exp_avg, weight.grad, rtol=1e-5, atol=0)
+
+
+def test_a_parameter_of_a_new_shape_starts_from_fresh_moments():
+    weight, optimizer = torch.zeros(1, requires_grad=True), Adam()
+    optimizer.follow([weight])
+    optimizer.step([torch.ones(1)], torch.tensor(0.1))
+    weight.data = torch.zeros(3)
+    optimizer.follow([weight])
+    assert not any(moment.any() for moment in optimizer.state[weight])
+
+
+def test_a_frozen_parameter_keeps_its_moments_for_when_it_thaws():
+    weights, optimizer = [torch.zeros(1, requires_grad=True) for _ in range(2)], Adam(clip=None)
+    optimizer.follow(weights)
+    optimizer.minimize(sum(weights).sum(), torch.tensor(0.1))
+    for trained in (False, True):
+        weights[0].requires_grad_(trained)
+        optimizer.follow(weights)
+    moments = optimizer.state[weights[0]]
+    assert (moments.step, moments.exp_avg.item()) == (1, pytest.approx(0.1))

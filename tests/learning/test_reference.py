@@ -97,6 +97,8 @@ OBJECTIVES |= {
     "one noisy network": Recipe(target_network=False),
     "one plain network": Recipe(target_network=False, noisy=False),
     "one plain ensemble": Recipe(target_network=False, noisy=False, members=2, coupling="joint"),
+    "one shared ensemble": Recipe(target_network=False, noisy=False, members=2, coupling="shared"),
+    "one implicit network": Recipe(target_network=False, noisy=False, returns="implicit"),
     "mean of tasks": Recipe(members=3, tasks=(TASK_NAMES, ("mc", "dsc-0.9")), aggregate="mean"),
     "tasks of one plain member": Recipe(noisy=False, dueling="none", n_step=1, tasks=(TASK_NAMES,)),
 }

@@ -49,3 +49,18 @@ def test_a_replaced_layer_is_copied_whole_and_the_others_stay(layer):
     torch.testing.assert_close(target(x), online(x))
     assert target[0] is kept
     assert target[2][0] is not layer
+
+
+def test_a_layer_that_is_taken_out_leaves_the_target_too():
+    online, target, x = model().eval(), frozen_copy(model()).eval(), torch.randn(20, 3)
+    del online[2][0]
+    TargetUpdate(target, online)(1)
+    torch.testing.assert_close(target(x), online(x))
+
+
+def test_layers_that_have_come_to_share_a_weight_are_both_followed():
+    online = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    target = frozen_copy(online)
+    online[1].weight = online[0].weight
+    TargetUpdate(target, online)(1)
+    torch.testing.assert_close(target.state_dict(), online.state_dict())
