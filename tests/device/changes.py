@@ -28,17 +28,15 @@ RECIPE = Recipe(
     batch_size=4,
 )
 """Small, but with a use for every kernel."""
-SEED = 1
-"""With these weights, the unchanged run keeps away from ReLU's kink."""
 
 
 class Subject:
     """A learner with every kind of part, and short names for them."""
 
-    def __init__(self, **settings):
+    def __init__(self, weights_seed=1, **settings):
         self.learner = learner = build_learner(
             RECIPE,
-            weights_seed=SEED,
+            weights_seed=weights_seed,
             bootstrap=AdvantageLearning(Munchausen(tau=0.5), 0.2),
             optimizer=Adam(eps=1e-2),
             augmentations=[Intensity()],

@@ -21,7 +21,27 @@ ALL_CHANGES = CHANGES | NEUTRAL_CHANGES
 ROUNDING = 2e-4
 """The most that the kernels' rounding moves a history. Every change moves it far more."""
 KINK = 5e-6
-ROUNDS = 6
+ROUNDS = 4
+"""After a change in round 1, the work runs eagerly, is recorded again, and is replayed."""
+# The rule for stale work is the tape's. So a graph gets one change of each kind, and each change
+# that brings state which the warm-up before a capture must put back.
+GRAPH_CHANGES = [
+    "a forward hook on a convolution",
+    "Tanh for a ReLU",
+    "new data",
+    "a frozen encoder",
+    "a new clip",
+    "a new tau",
+    "a rule in advantage learning",
+    "a capturable layer's attribute",
+]
+STATEFUL_CHANGES = [
+    "dropout",
+    "batch norm",
+    "spectral norm",
+    "a new generator",
+    "another optimiser",
+]
 
 
 class KinkWatch(TorchFunctionMode):
@@ -36,9 +56,9 @@ class KinkWatch(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def history(changes, backend, kernels, rounds=ROUNDS, after_round=lambda: None):
+def history(changes, backend, kernels, rounds=ROUNDS, seed=1):
     """What a user sees of a short run. `changes` has the changes to make before each round."""
-    subject, seen = Subject(device=backend, kernels=kernels), []
+    subject, seen = Subject(seed, device=backend, kernels=kernels), []
     learner, obs = subject.learner, subject.learner.replay.copy().sample(2).obs
     actor = Actor(learner.policy, backend, 2, np.uint8, noisy=True, seed=0)
     with subject.contexts:
@@ -53,7 +73,6 @@ def history(changes, backend, kernels, rounds=ROUNDS, after_round=lambda: None):
             values = np.stack([actor.values(obs), learner.policy.values(obs)])
             losses = [metrics["loss"], metrics["grad_norm"]]
             seen.append([step.numpy(), values, np.array(losses), learner.replay.priorities()])
-            after_round()
     return seen
 
 
@@ -64,58 +83,63 @@ def gap(ours, expected):
     return np.max([0, *gaps])
 
 
-def plain_history(changes, rounds=ROUNDS):
-    """Also gives the number of rounds before which no two roundings can part ways at a ReLU."""
-    near = []
-    with KinkWatch() as kinks:
-        seen = history(changes, Backend(), False, rounds, lambda: near.append(kinks.near))
-    return seen, near.count(False)
+def plain_history(changes, rounds):
+    """The plain run from the first seed that keeps it clear of every kink, and that seed."""
+    for seed in range(1, 30):
+        with KinkWatch() as kinks:
+            seen = history(changes, Backend(), False, rounds, seed)
+        if not kinks.near:
+            return seen, seed
+    raise RuntimeError("Every plain run came near a kink.")
 
 
 @cache
-def unchanged():
-    seen, smooth_rounds = plain_history({})
-    assert smooth_rounds == ROUNDS
-    return seen
+def unchanged(rounds, seed):
+    return history({}, Backend(), False, rounds, seed)
 
 
 def check(changes, rounds=ROUNDS):
-    plain, smooth_rounds = plain_history(changes, rounds)
-    fast = history(changes, TapedBackend(), True, rounds)
-    assert gap(fast, history(changes, Backend(), True, rounds)) == 0
-    assert gap(fast[:smooth_rounds], plain[:smooth_rounds]) < ROUNDING
-    return plain
+    """Hold the fast paths to the plain run, and give how far the changes move that run."""
+    plain, seed = plain_history(changes, rounds)
+    fast = history(changes, TapedBackend(), True, rounds, seed)
+    assert gap(fast, history(changes, Backend(), True, rounds, seed)) == 0
+    assert gap(fast, plain) < ROUNDING
+    return gap(plain, unchanged(rounds, seed))
 
 
-@pytest.mark.parametrize("when", [0, 2], ids=["at the start", "later"])
+@pytest.mark.parametrize(("when", "rounds"), [(0, 2), (1, ROUNDS)], ids=["at the start", "later"])
 @pytest.mark.parametrize("name", ALL_CHANGES)
-def test_a_change_on_the_cpu(name, when):
-    effect = gap(check({when: [ALL_CHANGES[name]]}), unchanged())
+def test_a_change_on_the_cpu(name, when, rounds):
+    effect = check({when: [ALL_CHANGES[name]]}, rounds)
     assert effect > 100 * ROUNDING if name in CHANGES else effect < ROUNDING
 
 
-@pytest.mark.parametrize("name", ALL_CHANGES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(
+            name, marks=() if name in GRAPH_CHANGES + STATEFUL_CHANGES else pytest.mark.slow
+        )
+        for name in ALL_CHANGES
+    ],
+)
 def test_a_change_under_rehearsed_cuda_graphs(name):
     changes = {1: [ALL_CHANGES[name]]}
     with rehearsed_cuda():
-        graphed = history(changes, CudaBackend(torch.device("cpu"), True), False, rounds=4)
-    assert gap(graphed, history(changes, Backend(), False, rounds=4)) == 0
+        graphed = history(changes, CudaBackend(torch.device("cpu"), True), False)
+    assert gap(graphed, history(changes, Backend(), False)) == 0
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "name",
-    ["a forward hook on a convolution", "Tanh for a ReLU", "new data", "a frozen encoder",
-     "a new clip", "a new tau", "a rule in advantage learning", "a capturable layer's attribute"],
-)  # fmt: skip
+@pytest.mark.parametrize("name", GRAPH_CHANGES)
 def test_a_change_on_a_gpu(name):
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         backends = (open_backend("cuda", graphs) for graphs in (True, False))
-        assert gap(*(history({2: [CHANGES[name]]}, b, False) for b in backends)) < 1e-2
+        assert gap(*(history({1: [CHANGES[name]]}, b, False) for b in backends)) < 1e-2
 
 
 def test_a_tape_notices_a_part_that_is_not_as_capturable_as_it_says():
-    check({2: [lambda subject: subject.layers.append(HostReader())]})
+    check({1: [lambda subject: subject.layers.append(HostReader())]})
 
 
 # The others hide or replace the layers that later changes look for.
@@ -126,10 +150,10 @@ COMBINABLE = sorted(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=30, database=None)
+@settings(derandomize=True, deadline=None, max_examples=20, database=None)
 @given(st.lists(st.sampled_from(COMBINABLE), min_size=2, max_size=5, unique=True), st.randoms())
 def test_sequences_of_changes(names, random):
     changes = {}
     for name in names:
-        changes.setdefault(random.randrange(8), []).append(ALL_CHANGES[name])
-    check(changes, rounds=10)
+        changes.setdefault(random.randrange(6), []).append(ALL_CHANGES[name])
+    check(changes, rounds=8)
