@@ -1,8 +1,10 @@
+from operator import attrgetter
+
 import numpy as np
 import pytest
 import torch
 
-from rainbowx.agent.build import build_policy
+from rainbowx.agent.build import build_learner, build_policy, build_replay
 from rainbowx.config.loading import resolve
 from rainbowx.device.backends import Backend
 from rainbowx.envs.interface import ObservationSpec
@@ -77,3 +79,66 @@ def test_xavier_weights_leave_spectral_norm_its_scale():
     xavier, fan_in = first_network(impala), first_network(impala, ("network.init", "fan_in"))
     scaled, plain = (network.encoders[0].layers[2].first for network in (xavier, fan_in))
     assert torch.equal(scaled.weight, plain.weight) and not scaled.bias.any()
+
+
+def learner_of(settings):
+    config, _ = resolve(["der", "smoke"], [("env.game", "pong"), *settings.items()])
+    spec = ObservationSpec(2, (25, 25), np.dtype(np.uint8), 3, image=True)
+    return build_learner(config, build_policy(config, spec), build_replay(config, spec), Backend())
+
+
+PLACES = {
+    "learning.gamma": (0.75, "replay.gamma"),
+    "learning.lag": (5, "lag"),
+    "learning.advantage": (0.3, "objective.bootstrap.alpha"),
+    "replay.capacity": (700, "replay.capacity"),
+    "replay.n_step": (7, "replay.n_step"),
+    "replay.alpha": (0.25, "replay.alpha"),
+    "replay.priority_offset": (0.125, "priority_offset"),
+    "optimizer.weight_decay": (0.1, "optimizer.weight_decay"),
+    "optimizer.sigma_decay": (0.2, "optimizer.sigma_decay"),
+    "optimizer.clip": (3.0, "optimizer.clip"),
+    "network.hidden": (24, "policy.network.head_shape.hidden"),
+    "network.dueling": ("shared", "policy.network.head_shape.dueling"),
+    "network.sigma": (0.35, "policy.network.head_shape.sigma"),
+    "network.layer_norm": (True, "policy.network.head_shape.layer_norm"),
+    "network.input_scale": (0.0625, "policy.network.input.scale"),
+    "returns.v_max": (4.0, "objective.returns.v_max"),
+    "ensemble.members": (2, "replay.members"),
+    "ensemble.member_probability": (0.5, "replay.member_probability"),
+    "ensemble.coupling": ("own", "objective.coupling"),
+    "ensemble.aggregate": ("mean", "objective.aggregate"),
+    "precision": ("bfloat16", "work.precision"),
+    "kernels": (False, "policy.use_kernels"),
+}
+"""For each setting, a value that no other has, and the learner's attribute that must hold it."""
+
+
+def test_each_setting_reaches_its_part():
+    settings = {key: value for key, (value, _) in PLACES.items()}
+    learner = learner_of(settings | {"learning.batch_size": 6})
+    assert {key: attrgetter(place)(learner) for key, (_, place) in PLACES.items()} == settings
+    assert learner.batch.action.shape == (2, 6)
+
+
+@pytest.mark.parametrize(
+    ("target", "separate"),
+    [
+        ({"kind": "copy", "period": 1, "unit": "updates"}, False),
+        ({"kind": "copy", "period": 1, "unit": "steps"}, True),
+        ({"kind": "copy", "period": 2, "unit": "updates"}, True),
+        ("polyak", True),
+        ("none", False),
+    ],
+)
+def test_there_is_a_target_network_only_if_it_can_differ(target, separate):
+    objective = learner_of({"target": target, "bootstrap": "greedy"}).objective
+    assert (objective.target is not objective.online) == separate
+
+
+@pytest.mark.parametrize(("scaled", "ends"), [(True, (-0.5, 0.5)), (False, (-3, 7))])
+def test_the_support_of_another_discount(scaled, ends):
+    task = {"kind": "discount", "gamma": 0.8, "scale_support": scaled}
+    learner = learner_of({"returns.v_min": -3, "returns.v_max": 7, "ensemble.tasks": [[task]]})
+    (built,) = learner.objective.online.tasks
+    assert (built.gamma, built.returns.v_min, built.returns.v_max) == (0.8, *ends)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -98,6 +99,15 @@ def test_a_state_loads_whichever_layers_are_frozen():
             freeze(learner, False)
             learner.update(1e-2)
         assert torch.equal(weights(loaded.objective), weights(saved.objective))
+
+
+def test_a_state_without_a_layers_moments_clears_those_that_it_has(subject):
+    state = subject.learner.state_dict()
+    state = {k: v for k, v in state.items() if not re.match(r"optimizer\..*\.encoders\.", k)}
+    subject.learner.load_state_dict(state)
+    moments = subject.learner.optimizer.state
+    assert not any(tensor.any() for tensor in moments[subject.convolution.weight])
+    assert all(tensor.any() for tensor in moments[subject.dense.weight])
 
 
 def test_a_backward_pass_across_an_update_is_an_error(subject):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from rainbowx.agent.actor import Actor
 from rainbowx.errors import InputError
@@ -95,3 +96,11 @@ def test_a_missing_member_is_refused(learner, member):
 def test_implicit_quantiles_act_repeatably():
     policy = build_learner(Recipe(returns="implicit")).policy
     np.testing.assert_array_equal(policy.values(OBS), policy.values(OBS))
+
+
+def test_an_actor_does_not_drop_out_though_the_network_was_left_in_training_mode():
+    learner = build_learner(Recipe(), encoder=lambda _: nn.Dropout())
+    expected = learner.policy.values(OBS)
+    actor = Actor(learner.policy, learner.backend, len(OBS), np.uint8, noisy=False, seed=0)
+    learner.policy.train()
+    np.testing.assert_allclose(actor.values(OBS), expected, rtol=1e-5, atol=1e-7)

@@ -10,6 +10,7 @@ from rainbowx import _kernels, kernels
 from rainbowx.agent.actor import Actor
 from rainbowx.device import tape
 from rainbowx.device.backends import CudaBackend, TapedBackend
+from rainbowx.device.executor import MOST_PATIENCE_CALLS, WORTHWHILE_REPLAYS, Executor
 from rainbowx.learning.advantage import AdvantageLearning
 from rainbowx.learning.bootstrap import Double
 from rainbowx.learning.decay import Decaying
@@ -142,6 +143,36 @@ def test_work_that_keeps_changing_is_seldom_recorded_until_it_settles():
     recordings = backend.recordings
     update(learner, 10)
     assert backend.recordings == recordings + 1
+
+
+class Scaling:
+    def __init__(self):
+        self.x, self.factor = torch.ones(1), 1.0
+
+    def prepare(self):
+        pass
+
+    def __call__(self):
+        return self.x * self.factor
+
+
+def test_the_wait_before_a_recording_doubles_up_to_a_limit_and_ends_once_the_work_has_settled():
+    work, backend = Scaling(), CountingBackend()
+    executor = Executor(work, backend, use_kernels=False)
+
+    def eager_calls_after_a_change():
+        work.factor += 1
+        before, calls = backend.recordings, 0
+        while backend.recordings == before and calls < 2 * MOST_PATIENCE_CALLS:
+            assert executor().item() == work.factor
+            calls += 1
+        return calls - 1
+
+    waits = [eager_calls_after_a_change() for _ in range(11)]
+    assert waits == [min(2**changes - 1, MOST_PATIENCE_CALLS) for changes in range(11)]
+    for _ in range(WORTHWHILE_REPLAYS):
+        executor()
+    assert eager_calls_after_a_change() == 0
 
 
 def test_ordinary_training_records_once():

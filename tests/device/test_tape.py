@@ -61,6 +61,29 @@ def test_work_that_is_too_large_runs_as_it_is(monkeypatch):
     assert len(runs) == 3
 
 
+@pytest.mark.parametrize(("limit", "fits"), [(1200, True), (1199, False)])
+def test_the_limit_is_on_all_the_results_together(limit, fits, monkeypatch):
+    monkeypatch.setattr(tape, "MOST_BYTES", limit)
+    x = torch.zeros(100)
+    run = tape.Tape(lambda: x.sin().cos().exp())
+    run()
+    assert (run.obstacle is None) == fits
+
+
+def test_a_tensor_may_be_reshaped_in_place_after_it_was_read():
+    count, weights = torch.zeros(2, 2), torch.arange(4.0).view(2, 2)
+
+    def work():
+        x = count.add_(1) * weights
+        doubled = x * 2
+        return doubled + x.t_()
+
+    run = tape.Tape(work)
+    for calls in (1, 2, 3):
+        assert torch.equal(run(), calls * (2 * weights + weights.T))
+    assert run.obstacle is None
+
+
 @pytest.mark.parametrize(
     ("through_python", "obstacle"),
     [

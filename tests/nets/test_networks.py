@@ -71,6 +71,10 @@ def test_frames_too_small_for_the_convolutions_are_refused():
         conv_encoder((4, 35, 84))
 
 
+def test_the_smallest_frames_that_fit_give_one_pixel():
+    assert conv_encoder((4, 36, 36))(torch.zeros(1, 4, 36, 36)).shape == (1, 64, 1, 1)
+
+
 def test_a_ranged_input_has_a_width_of_two_unless_it_never_moves():
     layer = InputLayer((2, 3), 1, centered=False, ranged=True)
     layer.set_range(torch.tensor([0.5, 8, 0]))
