@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from rainbowx.agent.build import build_learner, build_policy, build_replay
+from rainbowx.agent.graph_check import fill_with_noise
 from rainbowx.config.loading import resolve
 from rainbowx.device.backends import Backend
 from rainbowx.envs.interface import ObservationSpec
@@ -81,9 +82,9 @@ def test_xavier_weights_leave_spectral_norm_its_scale():
     assert torch.equal(scaled.weight, plain.weight) and not scaled.bias.any()
 
 
-def learner_of(settings):
+def learner_of(settings, dtype=np.uint8):
     config, _ = resolve(["der", "smoke"], [("env.game", "pong"), *settings.items()])
-    spec = ObservationSpec(2, (25, 25), np.dtype(np.uint8), 3, image=True)
+    spec = ObservationSpec(2, (25, 25), np.dtype(dtype), 3, image=True)
     return build_learner(config, build_policy(config, spec), build_replay(config, spec), Backend())
 
 
@@ -136,9 +137,44 @@ def test_there_is_a_target_network_only_if_it_can_differ(target, separate):
     assert (objective.target is not objective.online) == separate
 
 
-@pytest.mark.parametrize(("scaled", "ends"), [(True, (-0.5, 0.5)), (False, (-3, 7))])
-def test_the_support_of_another_discount(scaled, ends):
+@pytest.mark.parametrize("scaled", [True, False])
+def test_another_discount_has_the_agents_support_or_one_scaled_to_it(scaled):
     task = {"kind": "discount", "gamma": 0.8, "scale_support": scaled}
-    learner = learner_of({"returns.v_min": -3, "returns.v_max": 7, "ensemble.tasks": [[task]]})
-    (built,) = learner.objective.online.tasks
-    assert (built.gamma, built.returns.v_min, built.returns.v_max) == (0.8, *ends)
+    support = {"returns.v_min": -3, "returns.v_max": 7, "returns.spacing": "log"}
+    objective = learner_of(support | {"ensemble.tasks": [[task]]}).objective
+    (built,) = objective.online.tasks
+    expected = torch.linspace(-0.5, 0.5, 51) if scaled else objective.returns.support
+    assert built.gamma == 0.8
+    torch.testing.assert_close(built.returns.support, expected)
+
+
+def test_two_tasks_of_one_kind_both_count():
+    objective = learner_of({"ensemble.tasks": ["dsc-0.5+dsc-0.9"]}).objective
+    assert [task.gamma for task in objective.online.tasks] == [0.5, 0.9]
+    assert objective.task_names == [["discount", "discount_1"]]
+
+
+def test_augmentations_keep_their_order_and_their_settings():
+    sections = [{"kind": "intensity", "scale": 0.2}, {"kind": "shift", "pixels": 3}]
+    intensity, shift = learner_of({"augmentation": sections}).objective.augmentations
+    assert (intensity.scale, shift.pixels) == (0.2, 3)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [(np.uint8, 1 / 255), (np.float32, 1)])
+def test_only_images_of_bytes_are_scaled_by_default(dtype, scale):
+    assert learner_of({}, dtype).policy.network.input.scale == scale
+
+
+def test_centring_the_input_gives_it_no_gain():
+    layer = learner_of({"network.centered": True}).policy.network.input
+    assert layer.center is not None and layer.gain is None
+
+
+def test_the_seed_decides_the_noise_and_the_batches():
+    def draws(seed):
+        learner = learner_of({"seed": seed})
+        fill_with_noise(learner.replay, actions=3)
+        return learner.generator.initial_seed(), learner.replay.sample(16).key.tolist()
+
+    assert draws(1) == draws(1)
+    assert all(first != second for first, second in zip(draws(1), draws(2), strict=True))

@@ -1,5 +1,7 @@
 """When work is recorded, when it is not, and what the user is told."""
 
+from threading import Thread
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from rainbowx import _kernels, kernels
 from rainbowx.agent.actor import Actor
 from rainbowx.device import tape
-from rainbowx.device.backends import CudaBackend, TapedBackend
+from rainbowx.device.backends import Backend, CudaBackend, TapedBackend
 from rainbowx.device.executor import MOST_PATIENCE_CALLS, WORTHWHILE_REPLAYS, Executor
 from rainbowx.learning.advantage import AdvantageLearning
 from rainbowx.learning.bootstrap import Double
@@ -173,6 +175,36 @@ def test_the_wait_before_a_recording_doubles_up_to_a_limit_and_ends_once_the_wor
     for _ in range(WORTHWHILE_REPLAYS):
         executor()
     assert eager_calls_after_a_change() == 0
+
+
+def test_a_part_that_counts_its_calls_is_recorded_again_after_a_change():
+    learner = build_learner(
+        SMALL, bootstrap=CapturableRule(), device=(backend := CountingBackend())
+    )
+    update(learner, 2)
+    learner.optimizer.clip = 1.0
+    update(learner, 3)
+    assert backend.recordings == 2
+
+
+@pytest.mark.parametrize("calls_before", [0, 1], ids=["recording", "replay"])
+def test_no_thread_moves_a_tensor_to_shared_memory_while_the_work_reads_it(calls_before):
+    sharers = []
+
+    class Interrupted(Scaling):
+        def __call__(self):
+            for sharer in sharers:
+                sharer.start()
+                sharer.join(0.2)
+            return torch.tensor(self.x.is_shared())
+
+    executor = Executor(work := Interrupted(), Backend(), use_kernels=False)
+    for _ in range(calls_before):
+        executor()
+    sharers.append(Thread(target=work.x.share_memory_))
+    assert not executor()
+    sharers[0].join()
+    assert work.x.is_shared()
 
 
 def test_ordinary_training_records_once():
