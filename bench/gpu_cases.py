@@ -1,4 +1,4 @@
-"""The runs that have a speed target on an H100. The published speeds are mostly second-hand."""
+"""The runs that are timed on a GPU, with their targets on an H100."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,18 +9,19 @@ if TYPE_CHECKING:
 class Case(NamedTuple):
     preset: str
     settings: dict[str, Any]
-    target: int
+    target: int | None = None
     """Steps per second."""
-    published: str
 
 
 WIDE = {"env.count": 128, "learning.batch_size": 512, "learning.steps_per_update": 64}
 CASES = {
-    "rainbow": Case("rainbow", {}, 8_000, "about 400"),
-    "rainbow-128": Case("rainbow", WIDE, 28_000, "985 on a P100; PQN (no replay) 13,900 on an A40"),
-    "btr": Case("btr", {}, 5_000, "926 on an H100; a JAX port claims 2,150"),
+    "rainbow": Case("rainbow", {}, 8_000),
+    "rainbow-128": Case("rainbow", WIDE, 28_000),
+    "btr": Case("btr", {}, 5_000),
+    "fast": Case("fast", {}),
+    "der": Case("der", {}),
 }
-DER_TARGET_SECONDS, PONG_TARGET_SECONDS = 75, 30
+DER_TARGET_SECONDS, PONG_TARGET_SECONDS = 75, 20
 
 
 def case_config(name: str, settings: dict[str, Any]) -> "Config":

@@ -1,17 +1,18 @@
-"""Build offline, run the GPU tests, and time every run that has a target on a GPU.
+"""Build offline, run the GPU's tests, and time the runs in gpu_cases.py, in under eight minutes.
 
-    python bench/gpu_check.py [--minutes 30] [--stages tests time der pong]
+    python bench/gpu_check.py [--minutes 8] [--stages tests time der pong]
 
-The stages, in their order:
+The stages, most important first:
 - doctor, tests: whether it works.
-- time: steps per second of each case in gpu_cases.py, with and without CUDA graphs.
-- der, pong: the seconds that 100,000 steps of `der` take, and that the default takes to win Pong.
-- tianshou: its Rainbow with the same settings, if it and EnvPool are installed.
-- bfloat16, compile, both: those settings, with graphs.
+- time: the steps per second of each case.
+- pong, der: the seconds that the default takes to win Pong, and that 100,000 steps of `der` take.
 - profile: the kernels of `rainbow`.
-- others: every other agent, with and without graphs.
+These run only if --stages names them:
+- eager, bfloat16, compile, both: each case without graphs, or with those settings.
+- tianshou: its Rainbow with the same settings, if it and EnvPool are installed.
+- others: every other agent.
 
-Every stage is a process of its own, so a crash or a hang costs only that stage. The report is
+Every stage is a process of its own, so a crash or a hang costs only that stage. The reports are
 rewritten after each one. The exit code is 1 if any stage failed or was left out for lack of time.
 """
 
@@ -33,31 +34,40 @@ from time import monotonic
 from gpu_cases import CASES, DER_TARGET_SECONDS, PONG_TARGET_SECONDS, case_config
 
 ROOT = Path(__file__).resolve().parent.parent
-FIRST_PRESETS = (*CASES, "fast", "der", "dqn", "renault")
 PROFILED_PRESET, PROFILED_UPDATES = "rainbow", 20
 LIMITS_SECONDS = {
-    "build": 240,
-    "doctor": 40,
-    "tests": 150,
-    "time": 60,
-    "der": 240,
-    "pong": 180,
-    "tianshou": 60,
+    "build": 180,
+    "doctor": 60,
+    "tests": 200,
+    "time": 45,
+    "pong": 120,
+    "der": 200,
+    "profile": 45,
+    "eager": 45,
     "bfloat16": 45,
     "compile": 180,
     "both": 180,
-    "profile": 40,
+    "tianshou": 60,
     "others": 45,
 }
 STAGES = list(LIMITS_SECONDS)[1:]
+DEFAULT_STAGES = STAGES[: STAGES.index("eager")]
 MODES = {
     "eager": {"graphs": False},
-    "graphs": {},
     "bfloat16": {"precision": "bfloat16"},
     "compile": {"compile": True},
     "both": {"precision": "bfloat16", "compile": True},
 }
-SHOWN = ("counts", *MODES, "tianshou", "run_seconds", "won_at_step", "target", "skipped")
+COLUMNS = {
+    "seconds": "Took, s",
+    "counts": "Tests",
+    "steps_per_second": "Steps/s",
+    "run_seconds": "Run, s",
+    "won_at_step": "Won at step",
+    "target": "Target",
+    "note": "Note",
+}
+MOST_TEST_PROCESSES = 8
 REHEARSAL = ["--envs", "1", "--steps", "40", "--set", "learning.warmup_steps=32"]
 CLOSING_SECONDS = 5
 RESULT = "result: "
@@ -81,13 +91,25 @@ class Stages:
             stage |= json.loads(result)
         if kind == "tests":
             # The verbose log names each outcome as it comes, so it outlives a run that is cut off.
-            outcomes = dict(re.findall(r"^(tests/.+?) (PASSED|FAILED|ERROR|SKIPPED)", text, re.M))
-            stage |= {"counts": Counter(outcomes.values()), "outcomes": outcomes}
+            found = re.findall(r"^\[gw\d+\] \[.*?\] ([A-Z]+) (tests/.+?) *$", text, re.M)
+            outcomes = {test: outcome for outcome, test in found}
+            counts = Counter(outcomes.values()).items()
+            shown = ", ".join(f"{count} {outcome.lower()}" for outcome, count in counts)
+            stage |= {"counts": shown, "outcomes": outcomes}
         self.report["stages"][name] = stage
         (self.out / "report.json").write_text(json.dumps(self.report, indent=1) + "\n")
-        brief = {key: value for key, value in stage.items() if key in SHOWN}
-        print(f"{name:<22}{status:<14}{stage['seconds']:6.1f} s  {json.dumps(brief)}", flush=True)
+        (self.out / "report.md").write_text(self.markdown())
+        print(table_row(name, stage), flush=True)
         return stage
+
+    def markdown(self) -> str:
+        """What `doctor` said of the machine, and a row for each stage."""
+        doctor = self.out / "doctor.log"
+        machine = f"```text\n{doctor.read_text()}```\n\n" if doctor.exists() else ""
+        titles = ["Stage", "Status", *COLUMNS.values()]
+        rows = [f"| {' | '.join(titles)} |", "|---" * len(titles) + "|"]
+        rows += [table_row(name, stage) for name, stage in self.report["stages"].items()]
+        return machine + "\n".join(rows) + "\n"
 
     def _execute(self, arguments: list, log: Path, limit: float) -> str:
         path = os.pathsep.join(filter(None, [str(self.folder), os.environ.get("PYTHONPATH")]))
@@ -111,11 +133,16 @@ class Stages:
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+def table_row(name: str, stage: dict) -> str:
+    cells = [name, stage["status"], *(stage.get(key) or "" for key in COLUMNS)]
+    return f"| {' | '.join(map(str, cells))} |"
+
+
 def agents() -> list[str]:
-    """The cases and the presets that are whole agents, with the most informative first."""
+    """The cases, and then the other presets that are whole agents."""
     paths = sorted((ROOT / "configs").glob("*.yaml"))
     names = [path.stem for path in paths if "overlay: true" not in path.read_text("utf-8")]
-    return [*FIRST_PRESETS, *(name for name in names if name not in FIRST_PRESETS)]
+    return [*CASES, *(name for name in names if name not in CASES)]
 
 
 def commands(kind: str, args: argparse.Namespace, out: Path) -> dict[str, list]:
@@ -124,8 +151,9 @@ def commands(kind: str, args: argparse.Namespace, out: Path) -> dict[str, list]:
         return {"": ["-m", "rainbowx", "doctor", "--device", args.device]}
     if kind == "tests":
         marks = "not gpu" if args.device == "cpu" else "gpu"
-        files = [f"tests/device/test_{name}.py" for name in ("graphs", "doctor")]
-        return {"": ["-m", "pytest", "-v", "--tb=short", "-m", marks, *files]}
+        processes = min(MOST_TEST_PROCESSES, os.cpu_count() or 1)
+        options = ["-v", "--tb=short", "-m", f"{marks} and not slow", "-n", processes]
+        return {"": ["-m", "pytest", *options, "tests/device"]}
     this_script = [Path(__file__).resolve(), "--device", args.device, "--seconds", args.seconds]
     this_script += ["--out", out, "--stage", kind]
     if kind in ("der", "pong", "profile"):
@@ -152,7 +180,7 @@ def check(args: argparse.Namespace) -> bool:
         for kind in args.stages:
             for subject, arguments in commands(kind, args, out).items():
                 stages.run(kind, arguments, subject)
-    print(f"The report is {out / 'report.json'}.")
+    print(f"\n{stages.markdown()}\nThis is report.md in {out}, beside the logs and the trace.")
     return all(stage["status"] == "passed" for stage in stages.report["stages"].values())
 
 
@@ -161,21 +189,20 @@ def emit(**result: object) -> None:
 
 
 def time_preset(args: argparse.Namespace) -> None:
-    """Eager goes first, so that its result survives a capture that fails."""
-    from rainbowx.benchmarks.train import training_speed
+    from rainbowx.benchmarks.train import learning_loop, loop_speed
 
     name = args.presets[0]
-    emit(unit="steps/s")
-    if name in CASES:
-        emit(target=CASES[name].target, published=CASES[name].published)
-    for mode in [args.stage] if args.stage in MODES else ["eager", "graphs"]:
-        config = case_config(name, {"device": args.device, **MODES[mode]})
-        emit(**{mode: round(training_speed(config, args.seconds), 1)})
+    config = case_config(name, {"device": args.device, **MODES.get(args.stage, {})})
+    with learning_loop(config) as loop:
+        loop_speed(loop, args.seconds / 4)
+        emit(steps_per_second=round(loop_speed(loop, args.seconds)), note=loop.learner.describe())
+    if name in CASES and args.stage == "time":
+        emit(target=CASES[name].target)
 
 
 def time_tianshou(args: argparse.Namespace) -> None:
     if missing := [name for name in ("tianshou", "envpool") if find_spec(name) is None]:
-        emit(skipped=f"not installed: {', '.join(missing)}")
+        emit(note=f"not installed: {', '.join(missing)}")
         return
     import torch
     from peer_tianshou import Tianshou
@@ -185,7 +212,7 @@ def time_tianshou(args: argparse.Namespace) -> None:
     torch.backends.cudnn.benchmark = True
     config = case_config(args.presets[0], {"replay.capacity": 100_000})
     seconds = seconds_per_call(Tianshou(config, args.device).advance, args.seconds)
-    emit(unit="steps/s", tianshou=round(config.env.count / seconds, 1))
+    emit(steps_per_second=round(config.env.count / seconds))
 
 
 def train_options(device: str) -> list[str]:
@@ -240,9 +267,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"], help="cpu rehearses")
     parser.add_argument("--out", type=Path, default=Path("results/gpu_check"))
-    parser.add_argument("--minutes", type=float, default=30, help="the deadline for everything")
-    parser.add_argument("--seconds", type=float, default=1.5, help="the length of each timing")
-    parser.add_argument("--stages", nargs="+", default=STAGES, choices=STAGES, metavar="NAME")
+    parser.add_argument("--minutes", type=float, default=8, help="the deadline for everything")
+    parser.add_argument("--seconds", type=float, default=2, help="the length of each timing")
+    parser.add_argument(
+        "--stages", nargs="+", default=DEFAULT_STAGES, choices=STAGES, metavar="NAME"
+    )
     parser.add_argument("--presets", nargs="+", default=agents(), choices=agents(), metavar="NAME")
     parser.add_argument(
         "--no-build", dest="build", action="store_false", help="check the installed package"

@@ -10,7 +10,7 @@ workers as a host with `--cores` has. CUDA's own calls are only counted: each ad
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from cProfile import Profile
 from pstats import Stats
@@ -63,7 +63,7 @@ class CountingBackend(Backend):
         elif source.dtype != torch.uint8:  # A result, which the host reads.
             destination.copy_(source)
 
-    def record(self, stream: Stream) -> None:
+    def record(self, stream: Stream, spare: None = None) -> None:
         self.counts["events"] += 1
 
     def hold(self, stream: Stream, event: None) -> None:
@@ -72,9 +72,7 @@ class CountingBackend(Backend):
     def wait(self, event: None) -> None:
         self.counts["waits"] += 1
 
-    def capture(
-        self, work: Launch, generators: Sequence[torch.Generator], tensors: Sequence[Tensor]
-    ) -> Launch:
+    def capture(self, work: Launch, *_: object) -> Launch:
         result = torch.rand_like(work())
 
         def replay() -> Tensor:

@@ -42,7 +42,7 @@ def time_to_win(seed: int, folder: Path, options: list[str]) -> tuple[float, int
     began, step = monotonic(), None
     with subprocess.Popen([*command, "--out", folder, *options], stdout=subprocess.DEVNULL) as run:
         while step is None and run.poll() is None and monotonic() - began < GIVE_UP_SECONDS:
-            sleep(1)
+            sleep(0.25)
             step = winning_step(folder / "metrics.jsonl")
         seconds = monotonic() - began
         run.terminate()

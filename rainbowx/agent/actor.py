@@ -1,4 +1,4 @@
-"""The acting pass of training, for a fixed number of environments."""
+"""The acting pass, recorded for a fixed number of environments."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from rainbowx.agent.policy import Policy, member_values
+from rainbowx.agent.policy import Policy, check_member, member_values
 from rainbowx.device.backends import Backend
 from rainbowx.device.executor import Executor
 from rainbowx.device.staging import Inbox, Outbox
@@ -17,13 +17,14 @@ from rainbowx.nets.network import Network
 
 @dataclass
 class Acting:
-    """The members' mean action values for `obs`, as one vector."""
+    """The action values for `obs`, as one vector: one member's, or else their mean."""
 
     network: Network
     returns: Returns
     obs: Tensor
-    generator: torch.Generator
+    generator: torch.Generator | None
     noisy: bool
+    member: int | None
 
     def prepare(self) -> None:
         self.network.encoders.eval()
@@ -31,28 +32,52 @@ class Acting:
     @torch.no_grad()
     def __call__(self) -> Tensor:
         values = member_values(self.network, self.returns, self.obs, self.generator, self.noisy)
-        return (values.mean(0) if len(values) > 1 else values).flatten()
+        if self.member is None and len(values) > 1:
+            return values.mean(0).flatten()
+        return values[self.member or 0].flatten()
 
 
 class Actor:
-    """Action values from the learner's own weights, after every update queued so far."""
+    """Action values from the policy's weights, after every update queued so far.
+
+    Args:
+        count: The most observations that one pass takes.
+        noisy: Whether the noisy layers draw noise.
+        seed: For that noise and for quantile fractions. With None, nothing is random.
+        member: The ensemble member whose values are wanted, or None for their mean.
+    """
 
     def __init__(
-        self, policy: Policy, backend: Backend, count: int, dtype: DTypeLike, noisy: bool, seed: int
+        self,
+        policy: Policy,
+        backend: Backend,
+        count: int,
+        dtype: DTypeLike,
+        noisy: bool,
+        seed: int | None,
+        member: int | None = None,
     ) -> None:
+        check_member(policy.network, member)
         shape = (count, *policy.network.input.stack_shape)
-        self._inbox, self._outbox = (
-            Inbox(backend, {"obs": (shape, dtype)}, slots=1),
-            Outbox(backend),
-        )
-        self.generator = torch.Generator(backend.device).manual_seed(seed)
-        obs = self._inbox.tensors["obs"]
-        self.work = Acting(policy.network, policy.returns, obs, self.generator, noisy)
+        self._inbox = Inbox(backend, {"obs": (shape, dtype)}, slots=1)
+        self._outbox, self._rows = Outbox(backend), count
+        self.generator = torch.Generator(backend.device).manual_seed(seed or 0)
+        obs, generator = self._inbox.tensors["obs"], None if seed is None else self.generator
+        self.work = Acting(policy.network, policy.returns, obs, generator, noisy, member)
         self._executor = Executor(self.work, backend, policy.use_kernels)
 
     def values(self, obs: np.ndarray) -> np.ndarray:
-        """obs [count, history, *frame_shape] -> Q [count, A]."""
-        self._inbox.slots[self._inbox.reserve()]["obs"][...] = obs
+        """obs [B, history, *frame_shape] -> Q [B, A]."""
+        self.send(obs)
+        return self.receive()
+
+    def send(self, obs: np.ndarray) -> None:
+        """Queue the pass. Updates that are queued after it do not affect its values."""
+        self._rows = len(obs)
+        self._inbox.slots[self._inbox.reserve()]["obs"][: self._rows] = obs
         self._inbox.send()
         self._outbox.post(self._executor())
-        return self._outbox.collect().reshape(len(obs), -1)
+
+    def receive(self) -> np.ndarray:
+        """Wait for the values of the pass that `send` queued."""
+        return self._outbox.collect().reshape(len(self.work.obs), -1)[: self._rows]

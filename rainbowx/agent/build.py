@@ -84,7 +84,7 @@ def build_policy(config: Config, spec: ObservationSpec) -> Policy:
         # The value stream's bias or, without dueling, every action's.
         bias = network.head.output.get_parameter("0.bias").detach()
         bias.view(-1, kind.outputs).add_(kind.initial_logits())
-    return Policy(network, kind, config.kernels)
+    return Policy(network, kind, config.kernels, config.graphs)
 
 
 def replay_arguments(config: Config, spec: ObservationSpec) -> dict[str, Any]:

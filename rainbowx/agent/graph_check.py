@@ -1,8 +1,11 @@
-"""Whether captured graphs compute what the same calls do one by one, on made-up transitions."""
+"""Whether a GPU and its graphs compute what they should, on made-up transitions."""
+
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from rainbowx.agent.actor import Actor
 from rainbowx.agent.build import build_learner, build_policy, build_replay
@@ -11,6 +14,7 @@ from rainbowx.config.loading import amend
 from rainbowx.config.schema import Config
 from rainbowx.device.backends import Backend
 from rainbowx.envs.interface import ObservationSpec
+from rainbowx.errors import RunError
 from rainbowx.replay import Replay
 
 ATARI = ObservationSpec(4, (84, 84), np.dtype(np.uint8), 6, image=True)
@@ -19,6 +23,8 @@ LEARNING_RATE = 2e-5
 """Small, because large steps magnify differences in rounding."""
 TOLERANCE = 1e-2
 """Of `graph_error`. Rounding stays well below it, and a stale input or schedule goes well above."""
+DEVICE_TOLERANCE = 0.15
+"""Of `device_error`. By default a GPU's convolutions keep only 10 bits of each input (TF32)."""
 
 
 def fill_with_noise(replay: Replay, actions: int) -> None:
@@ -55,7 +61,37 @@ def graph_error(
     """
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         runs = [_outcomes(config, spec, backend, updates) for backend in (graphed, eager)]
-    errors = [(ours - right).norm() / right.norm() for ours, right in zip(*runs, strict=True)]
+    return _largest_difference(*runs)
+
+
+def device_error(
+    config: Config, spec: ObservationSpec, backend: Backend, updates: int = 4
+) -> float:
+    """As `graph_error`, between `backend` at its default precision and the CPU."""
+    runs = []
+    for each in (backend, Backend()):
+        with _DrawsFromTheCpu():
+            runs.append(_outcomes(config, spec, each, updates))
+    return _largest_difference(*runs)
+
+
+class _DrawsFromTheCpu(TorchFunctionMode):
+    """Gives every device the same noise, which their own generators would not."""
+
+    def __init__(self) -> None:
+        self._generator = torch.Generator().manual_seed(0)
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if not kwargs or not kwargs.get("generator") or "device" not in kwargs:
+            return function(*args, **kwargs or {})
+        on_cpu = {**kwargs, "generator": self._generator, "device": "cpu"}
+        return function(*args, **on_cpu).to(kwargs["device"])
+
+
+def _largest_difference(ours: list[Tensor], right: list[Tensor]) -> float:
+    errors = [(a - b).norm() / b.norm() for a, b in zip(ours, right, strict=True)]
     return float(torch.stack(errors).max())
 
 
@@ -72,6 +108,8 @@ def _outcomes(
         if update % 3 == 1:
             learner.update_target()
         values.append(actor.values(learner.replay.sample(config.env.count).obs))
+    if backend.recording_name and not (way := learner.describe()).startswith("replayed"):
+        raise RunError(f"The update ran {way}.")
     return [torch.tensor(losses), torch.from_numpy(np.stack(values)), _weights(learner) - start]
 
 

@@ -22,11 +22,15 @@ class Policy(nn.Module):
         network: The Q-network.
         returns: How its outputs represent a return.
         use_kernels: Whether the CPU uses the C++ kernels.
+        use_graphs: Whether a GPU plays evaluation episodes from a CUDA graph.
     """
 
-    def __init__(self, network: Network, returns: Returns, use_kernels: bool = True) -> None:
+    def __init__(
+        self, network: Network, returns: Returns, use_kernels: bool = True, use_graphs: bool = True
+    ) -> None:
         super().__init__()
-        self.network, self.returns, self.use_kernels = network, returns, use_kernels
+        self.network, self.returns = network, returns
+        self.use_kernels, self.use_graphs = use_kernels, use_graphs
 
     @property
     def device(self) -> torch.device:
@@ -50,9 +54,7 @@ class Policy(nn.Module):
             member: The ensemble member whose values are wanted, or None for their mean.
             noise: A generator for the noisy layers to draw from, or None for their mean weights.
         """
-        count = self.network.members
-        if member is not None and not 0 <= member < count:
-            raise InputError(f"There is no member {member}: they are numbered 0 to {count - 1}.")
+        check_member(self.network, member)
         tensor = obs if isinstance(obs, Tensor) else torch.from_numpy(np.array(obs, order="C"))
         stack = self.network.input.stack_shape
         lead = _leading_axes(tuple(tensor.shape), stack)
@@ -71,6 +73,11 @@ class Policy(nn.Module):
             obs: As for `values`.
         """
         return self.values(obs).argmax(-1)
+
+
+def check_member(network: Network, member: int | None) -> None:
+    if member is not None and not 0 <= member < (count := network.members):
+        raise InputError(f"There is no member {member}: they are numbered 0 to {count - 1}.")
 
 
 def member_values(

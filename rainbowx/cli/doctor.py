@@ -1,6 +1,7 @@
 """Show the versions, CPU budget, memory, vector path and device.
 
-On a GPU it also makes 20 updates with and without CUDA graphs, and exits with 1 if they differ.
+On a GPU it also holds the default preset's updates against the CPU's, and its CUDA graphs against
+eager updates. It exits with 1 if they differ, or if torch sees a GPU that it cannot use.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -20,11 +21,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    import torch
+
     from rainbowx.device.backends import find_device
     from rainbowx.frames import vector_path
     from rainbowx.system.machine import describe_machine, free_memory_bytes
 
-    device, machine = find_device(args.device), describe_machine()
+    machine = describe_machine()
     for name, version in machine["versions"].items():
         _show(name, version)
     _show("platform", machine["platform"])
@@ -32,9 +35,12 @@ def run(args: Namespace) -> None:
     _show("CPU budget", f"{machine['cpu_budget']} core{'s' * (machine['cpu_budget'] > 1)}")
     _show("memory", f"{free_memory_bytes() / 2**30:.1f} GiB usable of {machine['memory_gib']} GiB")
     _show("vector path", vector_path())
+    # "auto" would pass over a GPU whose driver is too old, which is what the user needs to hear.
+    wants_gpu = args.device == "auto" and torch.cuda.device_count()
+    device = find_device("cuda" if wants_gpu else args.device)
     _show("device", _describe(device))
     if device.type == "cuda":
-        _check_graphs(device)
+        _check_gpu(device)
 
 
 def _show(label: str, text: str) -> None:
@@ -53,16 +59,21 @@ def _describe(device: "torch.device") -> str:
     return f"cpu (CUDA GPUs that torch sees: {torch.cuda.device_count()})"
 
 
-def _check_graphs(device: "torch.device") -> None:
-    from rainbowx.agent.graph_check import ATARI, TOLERANCE, graph_error
+def _check_gpu(device: "torch.device") -> None:
+    from rainbowx.agent import graph_check as check
     from rainbowx.config.loading import load_config
     from rainbowx.device.backends import open_backend
 
+    config = load_config(overrides={"env.game": "pong"})
+    graphed, eager = open_backend(device, graphs=True), open_backend(device, graphs=False)
+    error = check.device_error(config, check.ATARI, eager)
+    if not error < check.DEVICE_TOLERANCE:
+        raise RunError(f"The GPU's updates differ from the CPU's by {error:.1%}.")
+    _show("GPU updates", f"agree with the CPU's (relative difference {error:.1e})")
     try:
-        backends = open_backend(device, graphs=True), open_backend(device, graphs=False)
-        error = graph_error(load_config("rainbow"), ATARI, *backends)
+        error = check.graph_error(config, check.ATARI, graphed, eager)
     except RuntimeError as failure:
         raise RunError(f"The check of CUDA graphs failed: {failure}\n{WITHOUT_GRAPHS}") from None
-    if not error < TOLERANCE:
+    if not error < check.TOLERANCE:
         raise RunError(f"CUDA graphs differ from eager updates by {error:.1%}. {WITHOUT_GRAPHS}")
     _show("CUDA graphs", f"agree with eager updates (relative difference {error:.1e})")

@@ -1,22 +1,20 @@
 """All that the learner and the actor ask of a device."""
 
-import gc
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from rainbowx.device.restoring import restoring
+from rainbowx.device.cuda_graphs import Launch, capture_graph
 from rainbowx.device.tape import Tape
-from rainbowx.errors import InputError
+from rainbowx.errors import InputError, RunError
 
 Stream = Literal["compute", "copy"]
-Launch = Callable[[], Tensor]
-WARM_UP_RUNS = 3
 
 
 class Backend:
@@ -47,11 +45,12 @@ class Backend:
         """
         destination.copy_(source)
 
-    def record(self, stream: Stream) -> Any:
+    def record(self, stream: Stream, spare: Any = None) -> Any:
         """An event that passes when all that is now queued is done.
 
         Args:
             stream: The queue.
+            spare: An earlier event to use again. What already waits for it is not affected.
         """
 
     def hold(self, stream: Stream, event: Any) -> None:
@@ -70,7 +69,11 @@ class Backend:
         """
 
     def capture(
-        self, work: Launch, generators: Sequence[torch.Generator], tensors: Sequence[Tensor]
+        self,
+        work: Launch,
+        generators: Sequence[torch.Generator],
+        tensors: Sequence[Tensor],
+        branched: bool = False,
     ) -> Launch:
         """A function that queues the work. Its result is valid until it is called again.
 
@@ -78,6 +81,8 @@ class Backend:
             work: What to record.
             generators: All that the work draws from. Capturing leaves them as they were.
             tensors: All that the work may change. Capturing leaves them as they were too.
+            branched: Whether its independent operations may overlap. The work must then reach the
+                device through PyTorch's operations alone.
         """
         return work
 
@@ -88,7 +93,11 @@ class TapedBackend(Backend):
     recording_name = "a tape"
 
     def capture(
-        self, work: Launch, generators: Sequence[torch.Generator], tensors: Sequence[Tensor]
+        self,
+        work: Launch,
+        generators: Sequence[torch.Generator],
+        tensors: Sequence[Tensor],
+        branched: bool = False,
     ) -> Launch:
         return Tape(work)
 
@@ -118,8 +127,8 @@ class CudaBackend(Backend):
         with torch.cuda.stream(self._uploads):
             destination.copy_(source, non_blocking=True)
 
-    def record(self, stream: Stream) -> torch.cuda.Event:
-        return self._stream(stream).record_event()
+    def record(self, stream: Stream, spare: torch.cuda.Event | None = None) -> torch.cuda.Event:
+        return self._stream(stream).record_event(spare)
 
     def hold(self, stream: Stream, event: torch.cuda.Event) -> None:
         self._stream(stream).wait_event(event)
@@ -128,43 +137,19 @@ class CudaBackend(Backend):
         event.synchronize()
 
     def capture(
-        self, work: Launch, generators: Sequence[torch.Generator], tensors: Sequence[Tensor]
+        self,
+        work: Launch,
+        generators: Sequence[torch.Generator],
+        tensors: Sequence[Tensor],
+        branched: bool = False,
     ) -> Launch:
         if self.recording_name is None:
             return work
-        compute, side = self._stream("compute"), torch.cuda.Stream(self.device)
-        graph = torch.cuda.CUDAGraph()
-        with torch.random.fork_rng([self.device]), restoring(generators, tensors):
-            # Libraries choose their kernels on first use, and wait for the device to do so.
-            side.wait_stream(compute)
-            with torch.cuda.stream(side):
-                for _ in range(WARM_UP_RUNS):
-                    work()
-            compute.wait_stream(side)
-            for generator in generators:
-                graph.register_generator_state(generator)
-            with _collector_paused(), torch.cuda.graph(graph, stream=side):
-                result = work()
-
-        def replay() -> Tensor:
-            graph.replay()
-            return result
-
-        return replay
+        return capture_graph(work, generators, tensors, self.device, branched)
 
     def _stream(self, stream: Stream) -> torch.cuda.Stream:
         # Copies and replays go to whichever stream is current, so their events must go there too.
         return torch.cuda.current_stream(self.device) if stream == "compute" else self._uploads
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Freeing an old graph or pinned block calls CUDA, which would break a capture under way."""
-    with ExitStack() as stack:
-        if gc.isenabled():
-            stack.callback(gc.enable)
-        gc.disable()
-        yield
 
 
 def find_device(name: str | torch.device) -> torch.device:
@@ -184,7 +169,23 @@ def find_device(name: str | torch.device) -> torch.device:
         raise InputError(
             f"There is no device '{name}': torch {torch.__version__} sees {count} CUDA GPUs."
         )
-    return torch.device("cuda", device.index or 0)
+    device = torch.device("cuda", device.index or 0)
+    _check_usable(device)
+    return device
+
+
+def _check_usable(device: torch.device) -> None:
+    """Launch one kernel. Torch also counts a GPU whose driver is too old, or that it cannot run."""
+    try:
+        # Torch warns of the same trouble at length.
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise RunError(
+            f"torch {torch.__version__} cannot use {device}: {cause}. "
+            "To go without the GPU, add --device cpu."
+        ) from error
 
 
 def open_backend(name: str | torch.device, graphs: bool = True) -> Backend:

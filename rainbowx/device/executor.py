@@ -1,5 +1,6 @@
 """The one place that decides how work runs: eagerly or recorded, with kernels or without."""
 
+import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Protocol
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from rainbowx import kernels
 from rainbowx.device.backends import Backend
+from rainbowx.device.cuda_graphs import CaptureError
 from rainbowx.device.tape import Tape
 from rainbowx.device.watch import Watch
 from rainbowx.kernels import calls
@@ -16,6 +18,8 @@ from rainbowx.system.torch_internals import active_mode, storages_held_in_place
 WORTHWHILE_REPLAYS = 64
 """A recording that goes stale sooner than this has probably cost more than it saved."""
 MOST_PATIENCE_CALLS = 256
+
+logger = logging.getLogger("rainbowx")
 
 
 class Work(Protocol):
@@ -47,6 +51,9 @@ class Executor:
         self._use_kernels = use_kernels
         self._watch: Watch | None = None
         self._recording: Callable[[], Tensor] | None = None
+        self._name = type(work).__name__
+        self._failure: str | None = None
+        """Why the latest capture failed, if it did."""
         self._calls = 0
         """Since the work last changed."""
         self._patience = 0
@@ -97,6 +104,7 @@ class Executor:
         obstacle, recording = self.refresh().obstacle, self._backend.recording_name
         if isinstance(self._recording, Tape):
             obstacle = self._recording.obstacle
+        obstacle = obstacle or self._failure
         if obstacle:
             way = f"eager, since {obstacle}"
         elif self._compiler:
@@ -119,7 +127,15 @@ class Executor:
             return self._work()
 
     def _record(self, watch: Watch) -> Callable[[], Tensor]:
+        self._failure = None
         run = self._compiler(self._work) if self._compiler else self._run_eagerly
         if self._compiler and self._on_cpu:  # A tape cannot see into compiled code.
             return run
-        return self._backend.capture(run, watch.generators, watch.tensors)
+        # A user's code, or compiled code, may launch kernels that no scheduler can see.
+        branched = watch.built_in and not self._compiler
+        try:
+            return self._backend.capture(run, watch.generators, watch.tensors, branched)
+        except CaptureError as error:
+            self._failure = str(error)
+            logger.warning("%s runs without a CUDA graph, since %s.", self._name, self._failure)
+            return run

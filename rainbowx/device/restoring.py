@@ -14,8 +14,10 @@ def restoring(generators: Sequence[torch.Generator], tensors: Sequence[Tensor]) 
     storages = {s.data_ptr(): s for s in map(Tensor.untyped_storage, tensors)}.values()
     copies = [storage.clone() for storage in storages]
     states = [generator.get_state() for generator in generators]
-    yield
-    for storage, copy in zip(storages, copies, strict=True):
-        storage.copy_(copy)
-    for generator, state in zip(generators, states, strict=True):
-        generator.set_state(state)
+    try:
+        yield
+    finally:
+        for storage, copy in zip(storages, copies, strict=True):
+            storage.copy_(copy)
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)

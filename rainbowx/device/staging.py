@@ -24,7 +24,7 @@ class Inbox:
     """
 
     def __init__(self, backend: Backend, layout: Layout, slots: int = 2) -> None:
-        self._backend, self._turn, size = backend, 0, packed_bytes(layout)
+        self._backend, self._slot, size = backend, 0, packed_bytes(layout)
         self._static = torch.zeros(size, dtype=torch.uint8, device=backend.device)
         if backend.shares_host_memory:
             self._host, self._landing = [self._static], []
@@ -42,21 +42,21 @@ class Inbox:
 
     def reserve(self) -> int:
         """The index of the slot to fill, once its last upload has left it."""
-        self._backend.wait(self._uploaded[self._turn])
-        return self._turn
+        self._backend.wait(self._uploaded[self._slot])
+        return self._slot
 
     def send(self) -> None:
         """Queue the upload of the reserved slot."""
         if not self._landing:
             return
-        backend, turn = self._backend, self._turn
-        backend.hold("copy", self._consumed[turn])
-        backend.copy(self._landing[turn], self._host[turn], "copy")
-        self._uploaded[turn] = backend.record("copy")
-        backend.hold("compute", self._uploaded[turn])
-        backend.copy(self._static, self._landing[turn], "compute")
-        self._consumed[turn] = backend.record("compute")
-        self._turn = (turn + 1) % len(self._host)
+        backend, slot = self._backend, self._slot
+        backend.hold("copy", self._consumed[slot])
+        backend.copy(self._landing[slot], self._host[slot], "copy")
+        self._uploaded[slot] = backend.record("copy", self._uploaded[slot])
+        backend.hold("compute", self._uploaded[slot])
+        backend.copy(self._static, self._landing[slot], "compute")
+        self._consumed[slot] = backend.record("compute", self._consumed[slot])
+        self._slot = (slot + 1) % len(self._host)
 
 
 class Outbox:
@@ -68,7 +68,7 @@ class Outbox:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._spare: list[Tensor] = []
+        self._spare: list[tuple[Tensor, Any]] = []
         self._posted: deque[tuple[Tensor, Any]] = deque()
 
     def __len__(self) -> int:
@@ -80,15 +80,16 @@ class Outbox:
         Args:
             result: A vector on the device.
         """
-        backend, host = self._backend, self._spare.pop() if self._spare else None
+        backend = self._backend
+        host, arrived = self._spare.pop() if self._spare else (None, None)
         if host is None or host.shape != result.shape or host.dtype != result.dtype:
             host = backend.host_buffer(len(result), result.dtype)
         backend.copy(host, result, "compute")
-        self._posted.append((host, backend.record("compute")))
+        self._posted.append((host, backend.record("compute", arrived)))
 
     def collect(self) -> np.ndarray:
         """Wait for the oldest result, and take it."""
         host, arrived = self._posted.popleft()
         self._backend.wait(arrived)
-        self._spare.append(host)
+        self._spare.append((host, arrived))
         return host.numpy().copy()

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from rainbowx.agent.actor import Actor
 from rainbowx.agent.exploration import epsilon_greedy
 from rainbowx.agent.policy import Policy
 from rainbowx.config.schema import Config
 from rainbowx.config.seeds import Stream, derive
-from rainbowx.envs.pool import EnvPool
+from rainbowx.device.backends import open_backend
+from rainbowx.envs.pool import EnvPool, probe
 from rainbowx.envs.settings import AtariSettings, EnvSettings, GymSettings
 
 MAX_ENVIRONMENTS = 32
@@ -88,7 +90,8 @@ def play_episodes(
     """
     scores = Scores([], [])
     rng = np.random.default_rng(seed)
-    values = None if policy is None else _value_function(policy, protocol, member, seed)
+    width = min(MAX_ENVIRONMENTS, episodes)
+    values = None if policy is None else _value_function(policy, protocol, member, seed, width)
 
     def choose(pool: EnvPool, playing: np.ndarray) -> np.ndarray:
         if values is None or protocol.epsilon == 1:
@@ -116,11 +119,18 @@ def play_for(steps: int, play: Callable[[int, int], Scores], seed: int) -> Score
     return scores
 
 
-def _value_function(policy: Policy, protocol: Protocol, member: int | None, seed: int) -> Values:
-    noise = torch.Generator(policy.device).manual_seed(seed) if protocol.noise else None
+def _value_function(
+    policy: Policy, protocol: Protocol, member: int | None, seed: int, width: int
+) -> Values:
+    if policy.device.type == "cuda":
+        # The batch keeps its width as episodes end, since cuDNN would tune itself for each new one.
+        backend, dtype = open_backend(policy.device, policy.use_graphs), probe(protocol.env).dtype
+        noise_seed = seed if protocol.noise else None
+        return Actor(policy, backend, width, dtype, protocol.noise, noise_seed, member).values
+    noise = torch.Generator().manual_seed(seed) if protocol.noise else None
     values = partial(policy.values, member=member, noise=noise)
-    worthwhile = isinstance(protocol.env, AtariSettings) and policy.device.type == "cpu"
-    return _cached(values) if worthwhile and noise is None and policy.is_repeatable() else values
+    worthwhile = isinstance(protocol.env, AtariSettings) and noise is None
+    return _cached(values) if worthwhile and policy.is_repeatable() else values
 
 
 def _cached(values: Values) -> Values:

@@ -76,9 +76,10 @@ class Decaying:
         sigmas = {
             p for layer in noisy_layers(modules) for p in (layer.weight_sigma, layer.bias_sigma)
         }
-        # The head keeps its biases and norms as matrices of one row.
-        vectors = {layer.bias for layer in modules if isinstance(layer, Linear | LayerNormReLU)}
-        vectors |= {layer.weight for layer in modules if isinstance(layer, LayerNormReLU)}
+        # The head keeps its biases as matrices of one row, and a norm may span several axes.
+        norms = (m for m in modules if isinstance(m, LayerNormReLU | nn.LayerNorm | nn.RMSNorm))
+        vectors = {layer.bias for layer in modules if isinstance(layer, Linear)}
+        vectors |= {parameter for norm in norms for parameter in norm.parameters()}
         trained: list[Tensor] = [p for p in self.network.parameters() if p.requires_grad]
         weights = [p for p in trained if p.dim() > 1 and p not in sigmas and p not in vectors]
         groups = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import prod
+from math import ceil, prod
 
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
@@ -62,7 +62,10 @@ def impala_encoder(
             Residual(channels, spectral),
         ]
     modules.append(nn.ReLU())
-    if pool is not None:
+    if pool is not None and all(ceil(side / 8) == 2 * pool - 1 for side in shape[1:]):
+        # These are the adaptive pool's windows, and only this form is deterministic on a GPU.
+        modules.append(nn.MaxPool2d(3, stride=2, padding=1))
+    elif pool is not None:
         modules.append(nn.AdaptiveMaxPool2d(pool))
     return nn.Sequential(*modules)
 

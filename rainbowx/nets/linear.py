@@ -45,6 +45,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     # On a GPU, only addmm with a vector adds the bias without a second launch.
     if len(weight) == 1:
         return torch.addmm(bias.flatten(), x.squeeze(0), weight.mT.squeeze(0))[None]
+    # One output's gradient is an outer product, for which a GPU would need Triton's C compiler.
+    if weight.shape[1] == 1:
+        return (x * weight).sum(-1, keepdim=True) + bias
     return torch.baddbmm(bias, x, weight.mT)
 
 

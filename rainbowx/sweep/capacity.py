@@ -2,6 +2,8 @@
 
 import ctypes
 import shutil
+import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,7 +12,7 @@ from pathlib import Path
 
 from rainbowx.config.run import AtariEnv, GymEnv
 from rainbowx.config.schema import Config
-from rainbowx.errors import InputError
+from rainbowx.errors import InputError, RunError
 from rainbowx.store.checkpoint import KEPT
 from rainbowx.sweep.plan import Job
 from rainbowx.system.machine import cpu_budget, free_memory_bytes
@@ -20,7 +22,12 @@ ATARI_BYTES_PER_PIXEL = 0.51
 TRANSITION_BYTES = 80
 PROCESS_BYTES = 1 << 30
 """Torch, the networks and the environments."""
-GPU_BYTES_PER_RUN = 2 << 30
+GPU_PROCESS_BYTES = 3 << 29
+"""CUDA's context, and its libraries with their workspaces."""
+GPU_BYTES_PER_SAMPLE = {"mlp": 0, "conv": 2 << 20, "data-efficient": 2 << 20, "nature": 2 << 20}
+LARGE_SAMPLE_BYTES = 20 << 20
+NETWORKS_ON_A_GPU = 24
+"""The weights, their moments and gradients, the noisy weights, and capture's copies."""
 MAX_RUNS_PER_GPU = 4
 ENCODER_BYTES = {"mlp": 1 << 20, "conv": 8 << 20, "data-efficient": 8 << 20}
 LARGE_NETWORK_BYTES = 32 << 20
@@ -35,6 +42,7 @@ class Footprint:
     memory: int
     checkpoint: int
     models: int
+    gpu: int
 
     @classmethod
     def of(cls, config: Config) -> "Footprint":
@@ -45,29 +53,44 @@ class Footprint:
         replay = int(min(config.replay.capacity, steps) * transition)
         snapshots = (getattr(config, saving.unit) or 0) // (saving.snapshot_period or inf)
         checkpoint = replay + NETWORKS_PER_CHECKPOINT * network
-        return cls(PROCESS_BYTES + replay, checkpoint, int(2 + snapshots) * network)
+        sample = GPU_BYTES_PER_SAMPLE.get(config.network.encoder.kind, LARGE_SAMPLE_BYTES)
+        batches = members * config.learning.batch_size * sample
+        gpu = GPU_PROCESS_BYTES + NETWORKS_ON_A_GPU * network + batches
+        return cls(PROCESS_BYTES + replay, checkpoint, int(2 + snapshots) * network, gpu)
 
 
 @cache
-def gpu_memories() -> tuple[int, ...]:
-    """The bytes of each GPU that torch can use."""
+def gpu_count() -> int:
+    """The GPUs that torch can use."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return ()  # With no driver, there is no need to wait for torch.
+        return 0  # With no driver, there is no need to wait for torch.
     import torch
 
-    gpus = range(torch.cuda.device_count())
-    return tuple(torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus)
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+@cache
+def free_gpu_bytes() -> list[int]:
+    """Of each GPU. Asking opens the GPU, so another process asks, and gives that memory back."""
+    free = f"(torch.cuda.mem_get_info(gpu)[0] for gpu in range({gpu_count()}))"
+    command = [sys.executable, "-P", "-c", f"import torch; print(*{free})"]
+    answer = subprocess.run(command, capture_output=True, text=True)
+    if answer.returncode:
+        raise RunError("A GPU cannot be opened. `rainbowx doctor` says why.")
+    return list(map(int, answer.stdout.split()))
 
 
 def usable_gpus(config: Config) -> range:
     """The GPUs that a run may be put on. It is empty for a run on the CPU."""
     kind, _, index = config.device.partition(":")
-    gpus = range(0 if kind == "cpu" else len(gpu_memories()))
+    gpus = range(0 if kind == "cpu" else gpu_count())
     gpus = gpus[int(index) : int(index) + 1] if index else gpus
     if kind == "cuda" and not gpus:
-        raise InputError(f"There is no device '{config.device}' on this machine.")
+        raise InputError(
+            f"There is no device '{config.device}' that torch can use here. See `rainbowx doctor`."
+        )
     return gpus
 
 
@@ -76,9 +99,10 @@ def runs_that_fit(jobs: Sequence[Job]) -> int:
     limits, cores, memory = [len(jobs)], cpu_budget(), free_memory_bytes()
     for config in (job.config for job in jobs):
         limits.append(cores // ((config.threads or 1) + (config.env.workers or 0)))
-        limits.append(memory // Footprint.of(config).memory)
+        footprint = Footprint.of(config)
+        limits.append(memory // footprint.memory)
         if gpus := usable_gpus(config):
-            each = min(gpu_memories()[gpu] for gpu in gpus) // GPU_BYTES_PER_RUN
+            each = min(free_gpu_bytes()[gpu] for gpu in gpus) // footprint.gpu
             limits.append(len(gpus) * min(each, MAX_RUNS_PER_GPU))
     return max(1, min(limits))
 

@@ -12,6 +12,7 @@ import torch
 from rainbowx.agent.actor import Actor
 from rainbowx.agent.build import build_learner, build_policy
 from rainbowx.agent.exploration import epsilon_greedy, softmax
+from rainbowx.agent.policy import Policy
 from rainbowx.config import agent
 from rainbowx.config.fields import Schedule, Unit
 from rainbowx.config.schema import Config
@@ -19,6 +20,7 @@ from rainbowx.config.seeds import Stream, derive
 from rainbowx.device.backends import Backend
 from rainbowx.device.crowding import CrowdWatch
 from rainbowx.envs.pool import EnvPool, Episode, Step
+from rainbowx.errors import InputError
 from rainbowx.store.checkpoint import Checkpoint
 from rainbowx.store.models import finite_arrays, read_model
 from rainbowx.system.machine import cpu_budget
@@ -26,6 +28,7 @@ from rainbowx.train.initial import initial_replay
 
 INPUT_BATCHES, INPUT_BATCH_SIZE = 16, 128
 MOST_SAMPLING_THREADS = 8
+EARLY = True
 OnUpdate = Callable[[dict[str, float] | None], None]
 
 logger = logging.getLogger("rainbowx")
@@ -61,6 +64,8 @@ class Loop:
         spare_threads = min(MOST_SAMPLING_THREADS, cpu_budget())
         self.replay.threads = torch.get_num_threads() if self._on_cpu else spare_threads
         self.learner = build_learner(config, self.policy, self.replay, backend)
+        if config.deterministic and not self._on_cpu:
+            _check_deterministic(self.policy)
         noisy, seed = config.exploration.kind != "greedy", derive(config.seed, Stream.ACTOR)
         self.actor = Actor(self.policy, backend, envs.count, self.spec.dtype, noisy, seed)
         self._rng = np.random.default_rng(derive(config.seed, Stream.EXPLORATION))
@@ -76,9 +81,13 @@ class Loop:
         With a lag, the updates run while the environments step, and so do not see that step.
         Returns the episodes that ended.
         """
-        actions = self._act()
-        self.envs.send(actions)
+        choose_actions = self._start_acting()
         self.progress.step += self.envs.count
+        if self.config.learning.lag and not self._on_cpu and EARLY:
+            # A GPU would sit idle while the host sent the actions and sampled the next batch.
+            self._learn(on_update, at_most=1)
+        actions = choose_actions()
+        self.envs.send(actions)
         if self.config.learning.lag:
             self._learn(on_update)
             return self._store(actions, self.envs.receive())
@@ -115,14 +124,21 @@ class Loop:
         details = {"progress": asdict(self.progress), "rng": self._rng.bit_generator.state}
         return Checkpoint(arrays, details, self.replay)
 
-    def _act(self) -> np.ndarray:
-        exploration, epsilon = self.config.exploration, self.epsilon
+    def _start_acting(self) -> Callable[[], np.ndarray]:
+        """Queue the acting pass, and return a function that waits for it and gives the actions."""
+        exploration, epsilon, actor, rng = (
+            self.config.exploration,
+            self.epsilon,
+            self.actor,
+            self._rng,
+        )
         if epsilon == 1:
-            return self._rng.integers(self.spec.actions, size=self.envs.count)
-        values = self.actor.values(self.envs.obs)
+            return lambda: rng.integers(self.spec.actions, size=self.envs.count)
+        actor.send(self.envs.obs)
         if isinstance(exploration, agent.SoftmaxExploration):
-            return softmax(values, self.scheduled(exploration.temperature), self._rng)
-        return epsilon_greedy(values, epsilon, self._rng)
+            temperature = self.scheduled(exploration.temperature)
+            return lambda: softmax(actor.receive(), temperature, rng)
+        return lambda: epsilon_greedy(actor.receive(), epsilon, rng)
 
     def _store(self, actions: np.ndarray, step: Step) -> list[Episode]:
         if self.config.learning.enabled:
@@ -141,14 +157,14 @@ class Loop:
             earned = (progress.step - progress.warmup_steps) * ratio.denominator // ratio.numerator
         return min(earned, self.config.updates or earned)
 
-    def _learn(self, on_update: OnUpdate) -> None:
+    def _learn(self, on_update: OnUpdate, at_most: int | None = None) -> None:
         config, learner = self.config, self.learner
         owed = self._updates_earned() - learner.updates
         if owed <= 0 or not learner.ready:
             return
         if not learner.updates:
             self._begin_learning()
-        for _ in range(owed):
+        for _ in range(at_most or owed):
             rate = self.scheduled(config.optimizer.learning_rate)
             # The first update also records or compiles, on one thread.
             with self._crowd.watching() if learner.updates and self._on_cpu else nullcontext():
@@ -208,3 +224,18 @@ class Loop:
                 "differs from one that was never stopped.",
                 ", ".join(map(str, failed)),
             )
+
+
+def _check_deterministic(policy: Policy) -> None:
+    """Torch refuses an operation only when it runs, which would be after the whole warm-up."""
+    network = policy.network
+    obs = torch.zeros(1, *network.input.stack_shape, device=policy.device)
+    weights = [weight for weight in network.encoders[0].parameters() if weight.requires_grad]
+    try:
+        if weights:
+            torch.autograd.grad(network.encode(obs, 0)[0].sum(), weights, allow_unused=True)
+    except RuntimeError as error:
+        if "deterministic" not in str(error):
+            raise
+        cause = str(error).partition(", but you set")[0]
+        raise InputError(f"deterministic is true, but in the encoder {cause}.") from error

@@ -1,6 +1,7 @@
 """Dividing the cores between torch and the environments' workers, and watching the memory."""
 
 from dataclasses import dataclass
+from math import ceil
 
 from numpy.typing import ArrayLike
 
@@ -55,6 +56,9 @@ def split_cpu(config: Config, on_gpu: bool, recorded_threads: int | None = None)
         # Learning cannot spare a core, so all cores step the environments and then all learn.
         workers, threads = budget, threads or budget
     workers = min(workers, env.count)
+    if workers and env.workers is None:
+        # A step waits for the worker with the most environments, so the rest may have as many.
+        workers = ceil(env.count / ceil(env.count / workers))
     if threads is None:
         one_is_enough = on_gpu or config.network.encoder.kind == "mlp"
         threads = 1 if one_is_enough else max(1, min(budget - workers, MAX_TORCH_THREADS))

@@ -73,13 +73,24 @@ def test_a_small_disk_is_refused(cli, tmp_path, monkeypatch):
 def test_runs_are_packed(tmp_path, monkeypatch, cores, memory_gb, gpus, expected):
     monkeypatch.setattr(capacity, "cpu_budget", lambda: cores)
     monkeypatch.setattr(capacity, "free_memory_bytes", lambda: memory_gb * 10**9)
-    monkeypatch.setattr(capacity, "gpu_memories", lambda: (80 << 30,) * gpus)
+    monkeypatch.setattr(capacity, "gpu_count", lambda: gpus)
+    monkeypatch.setattr(capacity, "free_gpu_bytes", lambda: [80 << 30] * gpus)
     jobs = plan_sweep(tmp_path, [("env.game", "pong")], range(20), {}, ["der"], [])
     assert capacity.runs_that_fit(jobs) == expected
 
 
+@pytest.mark.parametrize(("preset", "expected"), [("fast", 4), ("btr", 1)])
+def test_a_gpu_takes_the_runs_that_fit_its_free_memory(tmp_path, monkeypatch, preset, expected):
+    monkeypatch.setattr(capacity, "cpu_budget", lambda: 64)
+    monkeypatch.setattr(capacity, "free_memory_bytes", lambda: 10**12)
+    monkeypatch.setattr(capacity, "gpu_count", lambda: 1)
+    monkeypatch.setattr(capacity, "free_gpu_bytes", lambda: [8 << 30])
+    jobs = plan_sweep(tmp_path, [("env.game", "pong")], range(20), {}, [preset], [])
+    assert capacity.runs_that_fit(jobs) == expected
+
+
 def test_runs_go_to_the_least_busy_gpu(tmp_path, monkeypatch):
-    monkeypatch.setattr(capacity, "gpu_memories", lambda: (80 << 30,) * 2)
+    monkeypatch.setattr(capacity, "gpu_count", lambda: 2)
     (job,) = plan_sweep(tmp_path, [("env.game", "pong")], [], {}, [], [])
     with attempt._placed(job, 2) as first:
         for _ in range(2):

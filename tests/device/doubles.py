@@ -5,6 +5,7 @@ import gc
 from collections import deque
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
+from graphlib import TopologicalSorter
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -34,7 +35,7 @@ class DelayingBackend(Backend):
     def copy(self, destination, source, stream):
         self._queue(stream, lambda: destination.copy_(source))
 
-    def record(self, stream):
+    def record(self, stream, spare=None):
         return stream, self._done[stream] + len(self._queues[stream])
 
     def hold(self, stream, event):
@@ -43,7 +44,7 @@ class DelayingBackend(Backend):
     def wait(self, event):
         self._run_until(event)
 
-    def capture(self, work, generators, tensors):
+    def capture(self, work, generators, tensors, branched=False):
         self._run_until(self.record("compute"))
         with restoring(generators, tensors):
             result = torch.zeros_like(work())
@@ -81,10 +82,12 @@ class DelayingBackend(Backend):
 class LazyStream:
     """A CUDA stream that runs its queue only as far as something waits for it."""
 
-    def __init__(self, device=None):
+    device = torch.device("cpu")
+
+    def __init__(self, device=None, priority=0):
         self.queued, self._done = [], 0
 
-    def record_event(self):
+    def record_event(self, spare=None):
         return SimpleNamespace(synchronize=partial(self._run_until, len(self.queued)))
 
     def wait_event(self, event):
@@ -136,6 +139,59 @@ def _declared_graph():
     return namespace["_CUDAGraph"]
 
 
+class OrderedStream:
+    """A CUDA stream that does its work at once, and knows what its next operation must follow."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, device=None, priority=0):
+        self.follows = frozenset()
+
+    def record_event(self, spare=None):
+        return SimpleNamespace(follows=self.follows, synchronize=lambda: None)
+
+    def wait_event(self, event):
+        self.follows |= event.follows
+
+    wait_stream = wait_event
+
+
+class GraphTape(Tape):
+    """Replays in the least expected order that the streams allow: the latest ready call first."""
+
+    def __init__(self, streams):
+        super().__init__()
+        self._streams, self.order = streams, TopologicalSorter()
+        self._depths, self._draws = {}, []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = super().__torch_dispatch__(operation, types, args, kwargs)
+        if not operation.is_view:
+            stream, index = self._streams[-1], len(self.calls) - 1
+            earlier = [call for tape, call in stream.follows if tape is self]
+            self.order.add(index, *earlier)
+            self._depths[index] = 1 + max(map(self._depths.get, earlier), default=0)
+            if torch.Tag.nondeterministic_seeded in operation.tags:
+                # A real graph fixes each draw's place in the random sequence when it is captured.
+                self.order.add(index, *self._draws[-1:])
+                self._draws.append(index)
+            stream.follows = frozenset([(self, index)])
+        return result
+
+    @property
+    def longest_chain(self):
+        return max(self._depths.values())
+
+    def shuffle(self):
+        self.order.prepare()
+        ready, calls = [], []
+        while self.order.is_active():
+            ready = sorted([*ready, *self.order.get_ready()])
+            calls.append(self.calls[ready[-1]])
+            self.order.done(ready.pop())
+        self.calls = calls
+
+
 @contextmanager
 def rehearsed_cuda():
     """Lets `CudaBackend` run on the CPU, with torch.cuda's real signatures and tapes as graphs.
@@ -144,48 +200,45 @@ def rehearsed_cuda():
     the stack of current streams.
     """
     real = SimpleNamespace(**vars(torch.cuda))
-    event = mock.create_autospec(real.Event, instance=True, spec_set=True)
-
-    def new_stream(device=None):
-        stream = mock.create_autospec(real.Stream, instance=True, spec_set=True)
-        stream.record_event.return_value = event
-        return stream
 
     def new_graph():
         graph = mock.create_autospec(real.CUDAGraph, instance=True)
         declared = mock.create_autospec(_declared_graph(), instance=True)
-        graph.register_generator_state = declared.register_generator_state
+        graph.register_generator_state = getattr(declared, "register_generator_state", None)
         return graph
 
     @contextmanager
     def on_stream(stream):
         seen.streams.append(stream)
-        yield
-        seen.streams.pop()
+        try:
+            yield
+        finally:
+            seen.streams.pop()
 
     @contextmanager
     def capturing(graph, stream):
-        registered = [call.args[0] for call in graph.register_generator_state.call_args_list]
-        seen.graphs.append(SimpleNamespace(stream=stream, collecting=gc.isenabled()))
-        with on_stream(stream), Tape() as tape:
+        collecting = gc.isenabled()
+        with on_stream(stream), GraphTape(seen.streams) as tape:
             yield
-        assert tape.generators() <= {None, *(generator._cdata for generator in registered)}
+        if tape.host_waits():
+            raise RuntimeError("operation not permitted when stream is capturing")
+        if torch.__version__ < "2.14":
+            registered = (call.args[0] for call in graph.register_generator_state.call_args_list)
+            assert tape.generators() <= {None, *(generator._cdata for generator in registered)}
+        tape.shuffle()
+        seen.graphs.append(SimpleNamespace(stream=stream, collecting=collecting, tape=tape))
         graph.replay.side_effect = tape.replay
 
-    seen = SimpleNamespace(streams=[new_stream()], graphs=[])
-    effects = {
-        "Stream": new_stream,
-        "CUDAGraph": new_graph,
-        "stream": on_stream,
-        "graph": capturing,
-        "current_stream": lambda device: seen.streams[-1],
-        **dict.fromkeys(("set_device", "get_rng_state", "set_rng_state")),
-    }
+    seen = SimpleNamespace(streams=[OrderedStream()], graphs=[])
+    unused = "set_device get_rng_state set_rng_state get_sync_debug_mode set_sync_debug_mode"
+    effects = {"CUDAGraph": new_graph, "graph": capturing, **dict.fromkeys(unused.split())}
     with ExitStack() as stack:
         for name, effect in effects.items():
             stack.enter_context(
                 mock.patch.object(torch.cuda, name, autospec=True, side_effect=effect)
             )
+        streams = {"stream": on_stream, "current_stream": lambda device: seen.streams[-1]}
+        stack.enter_context(mock.patch.multiple(torch.cuda, Stream=OrderedStream, **streams))
         stack.enter_context(mock.patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor))
         stack.enter_context(kernels.use(False))
         yield seen

@@ -1,56 +1,18 @@
-import gc
 import os
 from contextlib import ExitStack
-from functools import partial
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
-from rainbowx.device.backends import (
-    WARM_UP_RUNS,
-    CudaBackend,
-    find_device,
-    open_backend,
-    torch_settings,
-)
+from rainbowx.device import backends
+from rainbowx.device.backends import CudaBackend, find_device, open_backend, torch_settings
 from rainbowx.device.staging import Inbox, Outbox
-from rainbowx.errors import InputError
+from rainbowx.errors import InputError, RunError
 from tests.device.doubles import rehearsed_cuda, simulated_streams
 
 CPU = torch.device("cpu")
-
-
-def test_capture_warms_up_on_its_own_stream_and_leaves_no_mark():
-    total, generator, streams = torch.zeros(3), torch.Generator().manual_seed(0), []
-
-    def work():
-        streams.append(seen.streams[-1])
-        torch.rand(1)
-        return total.add_(torch.rand(3, generator=generator)) * 2
-
-    global_state = torch.get_rng_state()
-    with rehearsed_cuda() as seen:
-        replay = CudaBackend(CPU, graphs=True).capture(work, [generator], [total])
-    (graph,), (main,) = seen.graphs, seen.streams
-    assert len(streams) > 1
-    assert set(streams) == {graph.stream} != {main}
-    assert (graph.collecting, gc.isenabled()) == (False, True)
-    assert not total.any()
-    assert torch.equal(torch.get_rng_state(), global_state)
-    assert torch.equal(replay(), 2 * torch.rand(3, generator=torch.Generator().manual_seed(0)))
-
-
-def test_the_warm_up_comes_after_queued_work_and_before_later_work():
-    order = []
-    with simulated_streams() as streams:
-        streams.queue(lambda: order.append("before"))
-        work = partial(streams.queue, lambda: order.append("warm-up"))
-        CudaBackend(CPU, graphs=True).capture(work, [], [])
-        streams.queue(lambda: order.append("after"))
-        streams.current.record_event().synchronize()
-    assert order == ["before", *["warm-up"] * WARM_UP_RUNS, "after"]
 
 
 @pytest.mark.parametrize("on_callers_stream", [False, True])
@@ -77,9 +39,24 @@ def test_batches_arrive_whole_through_the_real_backend(on_callers_stream):
 def test_finding_a_device(monkeypatch, name, gpus, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(backends, "_check_usable", lambda device: None)
     assert find_device(name) == torch.device(expected)
     with rehearsed_cuda():
         assert isinstance(open_backend(name), CudaBackend) == (expected != "cpu")
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("The driver is too old (found version 11040). Please update.", "found version 11040"),
+        ("CUDA error: no kernel image is available\nFor debugging...", "no kernel image"),
+    ],
+)
+def test_a_gpu_that_torch_counts_but_cannot_use_is_named(monkeypatch, message, cause):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", mock.Mock(side_effect=RuntimeError(message)))
+    with pytest.raises(RunError, match=rf"^[^\n]*cannot use cuda:0.*{cause}.*--device cpu\.$"):
+        find_device("cuda")
 
 
 @pytest.mark.parametrize("name", ["mps", "gpu", "cuda:-1", "cuda:01", "cuda:99", ""])

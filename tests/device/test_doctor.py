@@ -1,3 +1,4 @@
+from functools import partial
 from importlib.metadata import version
 from types import SimpleNamespace
 
@@ -6,6 +7,7 @@ import torch
 
 from rainbowx.agent import graph_check
 from rainbowx.device import backends
+from rainbowx.device.cuda_graphs import CaptureError
 from rainbowx.frames import vector_path
 from rainbowx.system.machine import cpu_budget
 from tests.device.doubles import rehearsed_cuda
@@ -31,7 +33,9 @@ def test_a_missing_device_is_bad_input(cli):
 @pytest.mark.gpu
 def test_it_checks_a_gpu(cli):
     code, out, _ = cli("doctor")
+    print(out)
     assert code == 0
+    assert "agree with the CPU" in out
     assert "agree with eager" in out
 
 
@@ -40,14 +44,16 @@ def pretend_gpu(monkeypatch):
     def open_backend(device, graphs):
         return backends.CudaBackend(torch.device("cpu"), graphs)
 
-    def small_check(config, spec, *pair, check=graph_check.graph_error):
-        return check(*preset("gym-vector"), *pair)
+    def small_check(check, config, spec, *pair):
+        return check(*preset("fast"), *pair, updates=4)
 
     gpu = SimpleNamespace(name="Pretend", total_memory=2**33)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
     monkeypatch.setattr(backends, "open_backend", open_backend)
-    monkeypatch.setattr(graph_check, "graph_error", small_check)
+    monkeypatch.setattr(backends, "_check_usable", lambda device: None)
+    for name in ("graph_error", "device_error"):
+        monkeypatch.setattr(graph_check, name, partial(small_check, getattr(graph_check, name)))
     with rehearsed_cuda():
         yield
 
@@ -59,16 +65,43 @@ def test_it_reports_graphs_that_agree(cli, pretend_gpu):
     assert "agree with eager" in out
 
 
-def untold_of_state(self, work, generators, tensors, capture=backends.CudaBackend.capture):
-    return capture(self, work, generators, ())
+def test_it_reports_a_gpu_that_computes_something_else(cli, pretend_gpu, monkeypatch):
+    def lossy_copy(self, destination, source, stream):
+        destination.copy_(source * 2 if source.is_floating_point() else source)
+
+    monkeypatch.setattr(backends.CudaBackend, "copy", lossy_copy)
+    code, _, errors = cli("doctor")
+    assert code == 1
+    assert "differ from the CPU's" in errors
 
 
-def failing(self, work, generators, tensors):
-    raise RuntimeError("operation not permitted when stream is capturing")
+def test_it_reports_a_gpu_that_cannot_be_used(cli, monkeypatch):
+    def ones(*_, **__):
+        raise RuntimeError("The NVIDIA driver on your system is too old")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch, "ones", ones)
+    code, _, errors = cli("doctor")
+    assert code == 1
+    assert "driver on your system is too old" in errors
+
+
+def moving_on(self, work, generators, *rest, capture=backends.CudaBackend.capture):
+    replay = capture(self, work, generators, *rest)
+    if self.recording_name:
+        torch.rand(1, generator=generators[0])
+    return replay
+
+
+def failing(self, work, *_):
+    if self.recording_name:
+        raise CaptureError("operation not permitted when stream is capturing")
+    return work
 
 
 @pytest.mark.parametrize(
-    ("capture", "message"), [(untold_of_state, "differ from eager"), (failing, "not permitted")]
+    ("capture", "message"), [(moving_on, "differ from eager"), (failing, "not permitted")]
 )
 def test_it_reports_graphs_that_do_not(cli, pretend_gpu, monkeypatch, capture, message):
     monkeypatch.setattr(backends.CudaBackend, "capture", capture)

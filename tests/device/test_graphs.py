@@ -1,14 +1,21 @@
 """Captured graphs at work: on a GPU if there is one, and rehearsed with tapes on the CPU."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
 
 import rainbowx as rx
-from rainbowx.agent.graph_check import TOLERANCE, graph_error, sample_agent
-from rainbowx.device.backends import Backend, CudaBackend, open_backend
+from rainbowx.agent.actor import Actor
+from rainbowx.agent.graph_check import (
+    DEVICE_TOLERANCE,
+    TOLERANCE,
+    device_error,
+    graph_error,
+    sample_agent,
+)
+from rainbowx.device.backends import Backend, CudaBackend, open_backend, torch_settings
+from rainbowx.device.restoring import restoring
+from rainbowx.errors import InputError
 from tests.device.doubles import rehearsed_cuda
 from tests.device.presets import NAMES, preset
 from tests.device.test_races import arrives_whole_and_in_order
@@ -17,22 +24,13 @@ from tests.learning.building import weights
 REHEARSED = ["fast", "dqn-nature", "drq", "ladder", "munchausen", "other tasks"]
 
 
-@pytest.fixture(params=["rehearsal", pytest.param("cuda", marks=pytest.mark.gpu)])
-def backend(request):
-    """Opens a `CudaBackend`, with graphs or without."""
-    if request.param == "cuda":
-        yield partial(open_backend, "cuda")
-    else:
-        with rehearsed_cuda():
-            yield lambda graphs=True: CudaBackend(torch.device("cpu"), graphs)
-
-
 def agent(backend, name="fast"):
     """After both its graphs are captured."""
     learner, actor = sample_agent(*preset(name), backend)
     obs = learner.replay.sample(2).obs
     learner.update(1e-3)
     actor.values(obs)
+    assert learner.describe().startswith("replayed") == bool(backend.recording_name)
     return learner, actor, obs
 
 
@@ -41,6 +39,14 @@ def agent(backend, name="fast"):
 def test_graph_equals_eager(name):
     backends = (open_backend("cuda", graphs) for graphs in (True, False))
     assert graph_error(*preset(name, full_size=True), *backends) < TOLERANCE
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["rainbow", "btr", "drq", "renault", "dqn-nature", "gym-vector"])
+def test_the_gpu_equals_the_cpu(name):
+    error = device_error(*preset(name, full_size=True), open_backend("cuda", graphs=False))
+    print(name, error)
+    assert error < DEVICE_TOLERANCE
 
 
 @pytest.mark.parametrize("name", REHEARSED)
@@ -54,8 +60,11 @@ def test_the_comparison_shows_a_planted_fault(backend, fault):
     faulty = backend()
     capture, copy, copies = faulty.capture, faulty.copy, []
 
-    def faulty_capture(work, generators, tensors):
-        run = capture(work, generators, () if fault == "warm-up trains" else tensors)
+    def faulty_capture(work, generators, tensors, branched):
+        run = capture(work, generators, tensors)
+        if fault == "warm-up trains":
+            with restoring(generators, ()):
+                run()
         if fault == "generator moves on":
             torch.rand(1, generator=generators[0], device=faulty.device)
         return run
@@ -84,6 +93,23 @@ def test_acting_sees_the_latest_weights(backend):
         with torch.no_grad():
             learner.policy.network.head.layers[-1].bias.view(6, 51)[action, -1] += 2 * action
         assert actor.values(obs).argmax(1).tolist() == [action] * 2
+
+
+@pytest.mark.parametrize(("name", "member"), [("iqn", None), ("renault", None), ("renault", 2)])
+def test_an_actor_without_a_seed_gives_the_policys_values_for_any_rows(backend, name, member):
+    learner, _, _ = agent(backend(), name)
+    actor = Actor(learner.policy, learner.backend, 4, np.uint8, False, None, member)
+    for rows in (4, 1, 3):
+        obs = learner.replay.sample(rows).obs
+        expected = learner.policy.values(obs, member)
+        np.testing.assert_allclose(actor.values(obs), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.gpu
+def test_an_encoder_that_cannot_be_deterministic_is_refused_at_the_start(tmp_path):
+    settings = {"env.game": "pong", "deterministic": True, "network.encoder.pool": 4}
+    with pytest.raises(InputError, match="adaptive_max_pool2d"):
+        rx.Trainer(rx.load_config("btr", "smoke", overrides=settings), tmp_path / "run")
 
 
 def test_the_update_sees_the_latest_target(backend):
@@ -127,6 +153,19 @@ def test_states_cross_between_devices(backend):
         assert loaded.update(1e-3) == saved.update(1e-3)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["rainbow", "btr", "renault"])
+def test_deterministic_graphs_give_the_bits_of_eager_updates(name):
+    def trained(graphs):
+        learner, _ = sample_agent(*preset(name, full_size=True), open_backend("cuda", graphs))
+        for _ in range(30):
+            learner.update(1e-4)
+        return weights(learner.objective.online)
+
+    with torch_settings(1, torch.device("cuda"), deterministic=True):
+        assert torch.equal(trained(True), trained(False))
+
+
 def test_stamped_batches(backend):
     assert arrives_whole_and_in_order(backend(), lag=5, batches=200)
 
@@ -140,12 +179,12 @@ def test_the_steady_loop_never_synchronises(name, graphs):
     torch.cuda.set_sync_debug_mode("error")
     try:
         for _ in range(5):
-            figures = learner.update(1e-4)
+            metrics = learner.update(1e-4)
             learner.update_target(0.5)
             values = actor.values(obs)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert np.isfinite([figures["loss"], *values.flat]).all()
+    assert np.isfinite([metrics["loss"], *values.flat]).all()
 
 
 @pytest.mark.parametrize(

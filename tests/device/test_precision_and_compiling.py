@@ -23,8 +23,8 @@ def losses_and_change(name, backend, **changes):
     before, losses = weights(learner.objective.online), []
     with kernels.use(False):
         for update in range(4):
-            if figures := learner.update(2e-5 / (1 + update)):
-                losses.append(figures["loss"])
+            if metrics := learner.update(2e-5 / (1 + update)):
+                losses.append(metrics["loss"])
             learner.update_target()
     return torch.tensor(losses), (weights(learner.objective.online) - before).cpu()
 
@@ -74,4 +74,5 @@ def test_generated_code_agrees(device, precision):
     plain = losses_and_change("fast", open_backend(device, graphs=False), precision=precision)
     of_loss, of_weights = gaps(compiled, plain)
     assert of_loss < 0.02
-    assert of_weights < (0.02 if precision == "float32" else 0.5)
+    # A GPU's convolutions round to TF32, and Adam magnifies that.
+    assert of_weights < (0.5 if precision != "float32" else 0.02 if device == "cpu" else 0.1)

@@ -70,3 +70,13 @@ def test_a_setting_of_the_optimiser_can_be_changed_on_the_wrapper():
     optimizer = Decaying(Adam(clip=1), nn.Identity())
     optimizer.clip = 2
     assert optimizer.optimizer.clip == optimizer.clip == 2
+
+
+def test_a_norm_over_several_axes_does_not_decay():
+    network = nn.Sequential(nn.Conv2d(1, 2, 1), nn.LayerNorm([2, 3, 3]), nn.RMSNorm([3, 3]))
+    nn.init.ones_(network[1].bias)
+    before = deepcopy(network.state_dict())
+    optimizer = Decaying(Adam(), network, weight_decay=0.5)
+    optimizer.attach(list(network.parameters()))
+    optimizer.step(list(map(torch.zeros_like, network.parameters())), torch.tensor(1.0))
+    torch.testing.assert_close(network.state_dict(), before | {"0.weight": before["0.weight"] / 2})

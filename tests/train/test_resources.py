@@ -63,6 +63,13 @@ def test_busy_cores_fit_the_budget(preset, budget, on_gpu, recorded_threads, mon
         assert busy == budget
 
 
+@pytest.mark.parametrize(("count", "workers"), [(8, 8), (16, 8), (64, 13), (128, 15)])
+def test_no_worker_is_started_that_would_not_shorten_a_step(count, workers, monkeypatch):
+    monkeypatch.setattr(resources, "cpu_budget", lambda: 16)
+    config = rx.load_config(overrides={**PONG, "env.count": count})
+    assert resources.split_cpu(config, on_gpu=True).workers == workers
+
+
 def stepping_workers(trainer):
     """The workers that have been sent a step and may still be taking it."""
     try:
