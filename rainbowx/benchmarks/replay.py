@@ -95,10 +95,8 @@ def our_adders(replay: Replay) -> dict[str, Adder]:
     return {"whole stacks": (replay.add, tuple), "new frame": (replay.add, new_frame_only)}
 
 
-def seconds_per_add(
-    adders: Mapping[str, Adder], steps: Sequence[Transitions], rounds: int = 3
-) -> dict[str, float]:
-    """The mean time of an add, in the median round.
+def seconds_per_add(adders: Mapping[str, Adder], steps: Sequence[Transitions]) -> dict[str, float]:
+    """The mean time of an add, in the median of three rounds.
 
     Each step is written out just before it is added, as an environment would write it.
     """
@@ -107,7 +105,7 @@ def seconds_per_add(
         add, arrange = adder
         return fmean(seconds_of(add, *(part.copy() for part in arrange(step))) for step in steps)
 
-    return take_turns({name: partial(time_adds, adder) for name, adder in adders.items()}, rounds)
+    return take_turns({name: partial(time_adds, each) for name, each in adders.items()}, rounds=3)
 
 
 def bytes_per_transition(steps: Iterable[Transitions], count: int) -> float:

@@ -40,15 +40,15 @@ def take_turns(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[s
     return dict(zip(timers, np.median(times, axis=0).tolist(), strict=True))
 
 
-def seconds_per_call(call: Callable[[], object], seconds: float = 0.5, rounds: int = 5) -> float:
-    """The time of one call: the median of `rounds` rounds that last about `seconds` in all."""
-    return side_by_side({"": call}, seconds, rounds)[""]
+def seconds_per_call(call: Callable[[], object], seconds: float = 0.5) -> float:
+    """The time of one call: the median of several rounds that last about `seconds` in all."""
+    return side_by_side({"": call}, seconds)[""]
 
 
 def side_by_side(
     calls: Mapping[str, Callable[[], object]], seconds: float = 0.5, rounds: int = 5
 ) -> dict[str, float]:
-    """`seconds_per_call` for each contender, after one untimed call of each."""
+    """`seconds_per_call` for each of `calls`, after one untimed call of each."""
     for call in calls.values():
         call()
     timers = {name: partial(mean_seconds, call, seconds / rounds) for name, call in calls.items()}
