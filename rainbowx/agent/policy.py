@@ -76,7 +76,8 @@ class Policy(nn.Module):
 
 
 def check_member(network: Network, member: int | None) -> None:
-    if member is not None and not 0 <= member < (count := network.members):
+    count = network.members
+    if member is not None and not 0 <= member < count:
         raise InputError(f"There is no member {member}: they are numbered 0 to {count - 1}.")
 
 

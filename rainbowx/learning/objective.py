@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rainbowx.config import ensemble as settings
 from rainbowx.config.agent import Precision
+from rainbowx.learning.advantage import AdvantageLearning
 from rainbowx.learning.augmentation import Augmentation
 from rainbowx.learning.bootstrap import Bootstrap, Munchausen
 from rainbowx.learning.decay import Decaying
@@ -189,6 +190,8 @@ def _check_parts(
             f"{type(returns).__name__} returns need a network that is built with "
             f"outputs={returns.outputs} and cosines={returns.cosines}."
         )
+    while isinstance(bootstrap, AdvantageLearning):
+        bootstrap = bootstrap.rule
     if isinstance(bootstrap, Munchausen) and isinstance(returns, Categorical):
         raise ValueError("Munchausen averages values, and Categorical returns hold probabilities.")
     known = ensemble.coupling in get_args(settings.Coupling)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from rainbowx.learning.advantage import AdvantageLearning
 from rainbowx.learning.bootstrap import Double, Munchausen
 from rainbowx.learning.objective import Ensemble, Objective
 from rainbowx.learning.returns import Categorical, ImplicitQuantile, Scalar
@@ -46,6 +47,7 @@ def test_the_networks_run_in_the_precision_and_the_loss_in_float32(precision):
         ({"returns": Scalar()}, "outputs=1 and cosines=None"),
         ({"returns": ImplicitQuantile(cosines=8)}, "cosines=8"),
         ({"bootstrap": Munchausen()}, "hold probabilities"),
+        ({"bootstrap": AdvantageLearning(Munchausen(), 0.5)}, "hold probabilities"),
         ({"ensemble": Ensemble("together")}, "not 'together'"),
         ({"ensemble": Ensemble(aggregate="max")}, "and 'max'"),
         ({"ensemble": Ensemble(tasks=[{}, {}])}, "tasks for 2 members"),
