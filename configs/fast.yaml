@@ -14,9 +14,8 @@ network:
   # Subtracting the background makes moving objects stand out from the first update on.
   centered: true
   input_scale: 0.0625
-# Atoms 0.1 apart near 0 suit sparse rewards, and a high v_max suits dense ones. Negative rewards
-# are rare, so v_min is close to 0.
-returns: {v_min: -5, v_max: 30, spacing: log, priority: kl}
+# Atoms that are close near 0 suit sparse rewards, and the support grows to suit dense ones.
+returns: {v_min: null, v_max: null, spacing: log, priority: kl}
 # Short n-step returns and a high priority exponent make the most of rare rewards.
 replay: {capacity: 500k, n_step: 5, alpha: 0.7, beta: 0.4}
 # Advantage learning widens the action gaps, so they survive the errors of a high learning rate.

@@ -1,8 +1,10 @@
 # The default for Gymnasium environments that give images: `fast` with scalar returns.
-# The recipe is this project's own. Scalar returns need no support, so any reward scale works.
+# The recipe is this project's own.
 extends: fast
-returns: {kind: scalar, loss: huber}
+# The squared loss fits the mean return. Huber's would fit the median, and ignore rare rewards.
+returns: {kind: scalar, loss: squared}
 # Without advantage learning, the values of all actions are in the units of the rewards.
 learning: {advantage: 0}
-replay: {capacity: 200k}
+# Unless the importance weights undo the priorities in full, rare rewards count for too much.
+replay: {capacity: 200k, alpha: 0.5, beta: 1}
 evaluation: {period: 50k}

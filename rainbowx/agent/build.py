@@ -62,6 +62,10 @@ def build_policy(config: Config, spec: ObservationSpec) -> Policy:
     settings, kind = config.network, _build(RETURNS, config.returns)
     if not isinstance(kind, returns.Returns):
         raise InputError(f"{config.returns.kind} must give a rainbowx.learning.returns.Returns.")
+    if config.learning.normalize and not isinstance(
+        config.returns, Custom | agent.CategoricalReturns
+    ):
+        kind.follow_rewards()
     sigma = settings.sigma if settings.noisy else None
     bytes_image = spec.image and spec.dtype == "uint8"
     network = Network(
@@ -112,7 +116,7 @@ def build_replay(config: Config, spec: ObservationSpec) -> Replay:
 
 def build_learner(config: Config, policy: Policy, replay: Replay, backend: Backend) -> Learner:
     """The auxiliary tasks' weights are drawn from torch's global generator."""
-    tasks = [_member_tasks(config, policy.network, tasks) for tasks in config.ensemble.tasks]
+    tasks = [_member_tasks(config, policy, tasks) for tasks in config.ensemble.tasks]
     return Learner(
         policy.network,
         policy.returns,
@@ -155,7 +159,7 @@ def _target_differs(config: Config) -> bool:
 
 
 def _member_tasks(
-    config: Config, network: Network, sections: tuple[ensemble.Task, ...]
+    config: Config, policy: Policy, sections: tuple[ensemble.Task, ...]
 ) -> dict[str, nn.Module]:
     tasks: dict[str, nn.Module] = {}
     for section in sections:
@@ -163,19 +167,21 @@ def _member_tasks(
         if name in tasks:
             name += f"_{len(tasks)}"
         if isinstance(section, ensemble.DiscountTask):
-            tasks[name] = auxiliary.OtherDiscount(network, section.gamma, _support(config, section))
+            support = _support(policy.returns, section)
+            tasks[name] = auxiliary.OtherDiscount(policy.network, section.gamma, support)
         else:
-            tasks[name] = _build(TASKS, section, network)
+            tasks[name] = _build(TASKS, section, policy.network)
     return tasks
 
 
-def _support(config: Config, task: ensemble.DiscountTask) -> returns.Categorical:
-    support = config.returns
-    assert isinstance(support, agent.CategoricalReturns)
+def _support(main: returns.Returns, task: ensemble.DiscountTask) -> returns.Categorical:
+    assert isinstance(main, returns.Categorical)
     reach = round(0.1 / (1 - task.gamma), 3)
     if task.scale_support:
-        return returns.Categorical(support.atoms, -reach, reach)
-    return returns.Categorical(support.atoms, support.v_min, support.v_max, spacing=support.spacing)
+        return returns.Categorical(main.outputs, -reach, reach)
+    if main.unit is not None:
+        return main  # It then moves with the agent's support.
+    return returns.Categorical(main.outputs, main.v_min, main.v_max, spacing=main.spacing)
 
 
 def _build(kinds: Kinds, section: Section, *leading: Any) -> Any:

@@ -121,15 +121,15 @@ class ScalarReturns(Section):
 
 
 class CategoricalReturns(Section):
-    """Probabilities on a fixed support (C51)."""
+    """Probabilities on a support of returns (C51)."""
 
     kind: Literal["categorical"] = "categorical"
     atoms: Annotated[int, Field(ge=2, le=1024)] = 51
     """Points of the support."""
-    v_min: float = -10.0
-    """The lowest return."""
-    v_max: float = 10.0
-    """The highest return."""
+    v_min: float | None = None
+    """The lowest return. By default it follows the returns that training sees."""
+    v_max: float | None = None
+    """The highest return, which follows them too by default."""
     spacing: Literal["even", "log"] = "even"
     """`log` spaces the atoms evenly in sign(z)·ln(1 + |z|), and starts with the mass near 0."""
     priority: Literal["loss", "kl"] = "loss"
@@ -137,7 +137,7 @@ class CategoricalReturns(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.v_min >= self.v_max:
+        if self.v_min is not None and self.v_max is not None and self.v_min >= self.v_max:
             raise ValueError("v_min must be below v_max")
         return self
 
@@ -220,6 +220,9 @@ class LearningSettings(Section):
     """If false, nothing is stored or learned, which gives a baseline."""
     gamma: Annotated[float, Field(gt=0, le=1)] = 0.99
     """The discount."""
+    normalize: bool = False
+    """Learn scalar and quantile returns in units of a typical reward, so that the rewards' scale
+    does not matter. It is on for every shipped agent on a Gymnasium environment."""
     advantage: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """α of advantage learning: the target is lowered by α times the action gap."""
     batch_size: Size = 32

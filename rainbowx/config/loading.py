@@ -101,4 +101,9 @@ def _adapt(agent: Settings, spec: "ObservationSpec") -> Layer:
             network["input_scale"] = None
     elif convolves:
         network |= {"encoder": {"kind": "mlp"}, "input_scale": None, "centered": False}
-    return Layer({**agent, "env": env, "network": network}, is_agent=True)
+    adapted = {**agent, "env": env, "network": network}
+    # A paper's support was chosen for Atari's clipped rewards.
+    if returns := agent.get("returns"):
+        adapted["returns"] = {k: v for k, v in returns.items() if k not in ("v_min", "v_max")}
+    adapted["learning"] = {**agent.get("learning", {}), "normalize": True}
+    return Layer(adapted, is_agent=True)

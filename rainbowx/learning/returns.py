@@ -18,6 +18,8 @@ _SCALAR = settings.ScalarReturns.model_construct()
 _CATEGORICAL = settings.CategoricalReturns.model_construct()
 _QUANTILE = settings.QuantileReturns.model_construct()
 _IMPLICIT = settings.ImplicitReturns.model_construct()
+FIRST_REACH = {"even": (1.0, 1.0), "log": (5.0, 30.0)}
+"""How far below and above 0 a fitted support starts, in units. Log spacing makes reach cheap."""
 
 
 class Target(NamedTuple):
@@ -38,6 +40,28 @@ class Returns(nn.Module):
     """K, the network's outputs for each action."""
     cosines: int | None = None
     """Set when the network takes quantile fractions as an input."""
+    unit: Tensor | None
+    """Set when the scale follows the rewards: the value that a raw output of 1 stands for."""
+    is_calibrated: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("unit", None)
+
+    def follow_rewards(self) -> None:
+        """Give it a `unit`, which the trainer then fits to the rewards and saves with the model."""
+        self.unit = torch.ones(())
+        self.register_buffer("is_calibrated", torch.tensor(False))
+
+    def calibrate(self, unit: float) -> None:
+        """Take the first unit, which scales all values.
+
+        Args:
+            unit: The size of a typical reward.
+        """
+        assert self.unit is not None
+        self.unit.fill_(unit)
+        self.is_calibrated.fill_(True)
 
     def fractions(self, role: Role, batch: int, generator: torch.Generator | None) -> Tensor | None:
         """The fractions [batch, K] to query the network with, for kinds that have any.
@@ -55,7 +79,15 @@ class Returns(nn.Module):
         Args:
             raw: The network's outputs [..., K].
         """
-        return raw
+        return raw if self.unit is None else raw * self.unit
+
+    def encode(self, values: Tensor) -> Tensor:
+        """The raw outputs that would stand for these values.
+
+        Args:
+            values: In the units of the rewards.
+        """
+        return values if self.unit is None else values / self.unit
 
     def mean(self, decoded: Tensor) -> Tensor:
         """The expected return [...].
@@ -110,18 +142,19 @@ class Scalar(Returns):
         self.priority = priority
 
     def loss(self, raw: Tensor, target: Target, fractions: Tensor | None) -> tuple[Tensor, Tensor]:
-        q, target_q = raw[..., 0], torch.addcmul(target.shift, target.scale, target.next[..., 0])
+        q = raw[..., 0]
+        target_q = self.encode(torch.addcmul(target.shift, target.scale, target.next[..., 0]))
         loss = self.criterion(q, target_q, reduction="none")
         return loss, loss if self.priority == "loss" else (target_q - q.detach()).abs()
 
 
 class Categorical(Returns):
-    """Probabilities on a fixed support (Bellemare et al. 2017).
+    """Probabilities on a support of returns (Bellemare et al. 2017).
 
     Args:
         atoms: The number of points in the support.
-        v_min: The lowest return.
-        v_max: The highest return.
+        v_min: The lowest return. With None, the trainer fits it to the returns that it sees.
+        v_max: The highest return, or None.
         priority: Whether priorities come from the cross-entropy ("loss") or the "kl" divergence.
         spacing: With "log" in place of "even", the atoms are evenly spaced in sign(z)·ln(1 + |z|):
             close together near 0, and far apart where returns are large.
@@ -133,21 +166,22 @@ class Categorical(Returns):
     def __init__(
         self,
         atoms: int = _CATEGORICAL.atoms,
-        v_min: float = _CATEGORICAL.v_min,
-        v_max: float = _CATEGORICAL.v_max,
+        v_min: float | None = -10.0,
+        v_max: float | None = 10.0,
         priority: Literal["loss", "kl"] = _CATEGORICAL.priority,
         spacing: Literal["even", "log"] = _CATEGORICAL.spacing,
     ) -> None:
         super().__init__()
         self.outputs, self.v_min, self.v_max = atoms, v_min, v_max
-        self.priority, self._even = priority, spacing == "even"
-        support = torch.linspace(v_min, v_max, atoms)
-        if not self._even:
-            low, high = (copysign(log1p(abs(end)), end) for end in (v_min, v_max))
-            logs = torch.linspace(low, high, atoms, dtype=torch.float64)
-            support = logs.abs().expm1().copysign(logs).float()
-        self.register_buffer("support", support, persistent=False)
+        self.priority, self.spacing = priority, spacing
+        if fitted := v_min is None or v_max is None:
+            self.follow_rewards()
+        self.register_buffer("support", self._first_support(1.0), persistent=fitted)
         self.register_buffer("positions", torch.arange(float(atoms)), persistent=False)
+
+    def calibrate(self, unit: float) -> None:
+        super().calibrate(unit)
+        self.support.copy_(self._first_support(unit))
 
     def decode(self, raw: Tensor) -> Tensor:
         return raw.softmax(-1)
@@ -188,15 +222,39 @@ class Categorical(Returns):
 
         Equal mass on the atoms of a wide log support would start every value far from 0.
         """
-        return torch.zeros_like(self.support) if self._even else -2 * self.support.abs().log1p()
+        even = self.spacing == "even"
+        return torch.zeros_like(self.support) if even else -2 * self.support.abs().log1p()
+
+    def _first_support(self, unit: float) -> Tensor:
+        below, above = FIRST_REACH[self.spacing]
+        low = min(self.v_max or 0, 0) - below * unit if self.v_min is None else self.v_min
+        high = max(self.v_min or 0, 0) + above * unit if self.v_max is None else self.v_max
+        return spaced_atoms(self.outputs, low, high, self.spacing, unit)
 
     def _places(self, values: Tensor) -> Tensor:
         """The fractional atom index of each value. It is linear between atoms, to keep the mean."""
-        if self._even:
+        if self.spacing == "even" and self.v_min is not None and self.v_max is not None:
             return values.sub_(self.v_min).mul_((self.outputs - 1) / (self.v_max - self.v_min))
         lower_atom = torch.bucketize(values, self.support[1:-1])
         low, high = self.support.take(lower_atom), self.support[1:].take(lower_atom)
         return values.sub_(low).div_(high - low).add_(lower_atom)
+
+
+def spaced_atoms(atoms: int, low: float, high: float, spacing: str, unit: float) -> Tensor:
+    """A categorical support.
+
+    Args:
+        atoms: The number of points.
+        low: The first.
+        high: The last.
+        spacing: "even" or "log".
+        unit: The size of return at which log spacing starts to widen.
+    """
+    if spacing == "even":
+        return torch.linspace(low, high, atoms)
+    first, last = (copysign(log1p(abs(end) / unit), end) for end in (low, high))
+    logs = torch.linspace(first, last, atoms, dtype=torch.float64)
+    return (unit * logs.abs().expm1().copysign(logs)).float()
 
 
 class Quantile(Returns):
@@ -224,7 +282,8 @@ class Quantile(Returns):
 
     def loss(self, raw: Tensor, target: Target, fractions: Tensor | None) -> tuple[Tensor, Tensor]:
         targets = torch.addcmul(target.shift[..., None], target.scale[..., None], target.next)
-        return self._regress(raw, targets, self.midpoints if fractions is None else fractions)
+        fractions = self.midpoints if fractions is None else fractions
+        return self._regress(raw, self.encode(targets), fractions)
 
     def _regress(self, values: Tensor, targets: Tensor, fractions: Tensor) -> tuple[Tensor, Tensor]:
         loss = quantile_huber_loss(values, targets, fractions, self.kappa)

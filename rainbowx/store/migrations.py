@@ -23,7 +23,7 @@ def _rename_games(arrays: Arrays, details: Details) -> None:
 
 MIGRATIONS: dict[str, dict[int, list[Callable[[Arrays, Details], None]]]] = {
     "checkpoint": {1: [_rename_sittings, _rename_games]},
-    "model": {},
+    "model": {1: []},  # Version 2 may hold a fitted unit and support, which a reader must apply.
     "record": {1: [_rename_sittings]},
 }
 """For each format and old version, the steps that turn a file's contents into the next version.

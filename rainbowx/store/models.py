@@ -12,15 +12,19 @@ from torch import Tensor
 from rainbowx.agent.build import build_policy
 from rainbowx.agent.learner import DivergedError
 from rainbowx.agent.policy import Policy
+from rainbowx.config.agent import CategoricalReturns
 from rainbowx.config.loading import validate
 from rainbowx.config.schema import Config
 from rainbowx.device.backends import find_device
 from rainbowx.envs.interface import ObservationSpec
 from rainbowx.errors import InputError
-from rainbowx.nets.network import Network
+from rainbowx.learning.returns import Categorical
+from rainbowx.learning.scaling import adopt
 from rainbowx.store.files import read_arrays, write_arrays
 from rainbowx.store.folder import require_trust
 from rainbowx.store.snapshots import find_model
+
+RETURNS_PREFIX = "returns."
 
 
 @dataclass(frozen=True)
@@ -38,14 +42,21 @@ class SavedModel:
         require_trust([kind for kind in kinds if ":" in kind], self.path, trust_code)
         with torch.random.fork_rng([]):
             policy = build_policy(self.config, self.spec)
-        self.load_into(policy.network)
+        self.load_into(policy)
         return policy.to(find_device(device))
 
-    def load_into(self, network: Network) -> None:
+    def load_into(self, policy: Policy) -> None:
+        """Give `policy` this model's values, also if one follows the rewards and the other not."""
+        tensors = {name: torch.from_numpy(array) for name, array in self.weights.items()}
+        names = [name for name in tensors if name.startswith(RETURNS_PREFIX)]
+        fit = {name.removeprefix(RETURNS_PREFIX): tensors.pop(name) for name in names}
         try:
-            network.load_state_dict({k: torch.from_numpy(v) for k, v in self.weights.items()})
+            policy.network.load_state_dict(tensors)
         except RuntimeError as error:
             raise InputError(f"{self.path} does not fit this network. {error}") from None
+        if isinstance(kind := self.config.returns, CategoricalReturns) and not fit:
+            fit["support"] = Categorical(**kind.arguments()).support
+        adopt(policy.returns, policy.network.head, fit)
 
 
 def read_model(path: str | os.PathLike[str]) -> SavedModel:
@@ -73,14 +84,15 @@ def load_policy(
 
 
 def write_model(
-    path: Path, network: Network, config: Config, spec: ObservationSpec, step: int
+    path: Path, policy: Policy, config: Config, spec: ObservationSpec, step: int
 ) -> None:
     details = {
         "config": config.model_dump(mode="json"),
         "observations": {**asdict(spec), "dtype": spec.dtype.name},
         "step": step,
     }
-    write_arrays(path, "model", finite_arrays(network.state_dict()), details)
+    tensors = policy.network.state_dict() | policy.returns.state_dict(prefix=RETURNS_PREFIX)
+    write_arrays(path, "model", finite_arrays(tensors), details)
 
 
 def finite_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:

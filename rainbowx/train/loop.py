@@ -1,7 +1,7 @@
 """The training loop: act, learn, step and store. It writes no files."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from fractions import Fraction
@@ -21,6 +21,8 @@ from rainbowx.device.backends import Backend
 from rainbowx.device.crowding import CrowdWatch
 from rainbowx.envs.pool import EnvPool, Episode, Step
 from rainbowx.errors import InputError
+from rainbowx.learning.scaling import ReturnsFitter, RewardStatistics
+from rainbowx.nets.heads import Head
 from rainbowx.store.checkpoint import Checkpoint
 from rainbowx.store.models import finite_arrays, read_model
 from rainbowx.system.machine import cpu_budget
@@ -58,7 +60,7 @@ class Loop:
         torch.manual_seed(derive(config.seed, Stream.WEIGHTS))
         self.policy = build_policy(config, self.spec)
         if saved is None and config.initial.model:
-            read_model(config.initial.model).load_into(self.policy.network)
+            read_model(config.initial.model).load_into(self.policy)
         self.replay = initial_replay(config, self.spec) if saved is None else saved.replay
         self._on_cpu, self._crowd = backend.device.type == "cpu", CrowdWatch()
         spare_threads = min(MOST_SAMPLING_THREADS, cpu_budget())
@@ -72,8 +74,11 @@ class Loop:
         self.progress = Progress(max(0, config.learning.warmup_steps - len(self.replay)))
         ratio = config.learning.steps_per_update
         self._ratio = ratio if isinstance(ratio, str) else Fraction(ratio).limit_denominator(1000)
+        self._rewards = RewardStatistics(envs.count, config.learning.gamma)
         if saved is not None:
             self._restore(saved)
+        fitted = self.policy.returns.unit is not None
+        self._fitter = ReturnsFitter(self.policy.returns, self._rewards) if fitted else None
 
     def advance(self, on_update: OnUpdate = lambda metrics: None) -> list[Episode]:
         """Step every environment once, and make the updates that this earns.
@@ -120,6 +125,7 @@ class Loop:
             "learner": finite_arrays(self.learner.state_dict()),
             "envs": self.envs.state(),
             "generators": generators,
+            "rewards": {"statistics": self._rewards.state()},
         }
         details = {"progress": asdict(self.progress), "rng": self._rng.bit_generator.state}
         return Checkpoint(arrays, details, self.replay)
@@ -145,6 +151,8 @@ class Loop:
             self.replay.add(
                 step.obs, actions, step.reward, step.next_obs, step.terminated, step.truncated
             )
+            if self._fitter:
+                self._rewards.add_step(step.reward, step.terminated)
         if self.progress.step > self.progress.warmup_steps:
             self.progress.episodes_after_warmup += len(step.games)
         return step.games
@@ -164,6 +172,8 @@ class Loop:
             return
         if not learner.updates:
             self._begin_learning()
+        if self._fitter:
+            self._fitter.follow(self._heads())
         for _ in range(at_most or owed):
             rate = self.scheduled(config.optimizer.learning_rate)
             # The first update also records or compiles, on one thread.
@@ -183,6 +193,19 @@ class Loop:
         if (config.network.centered or config.network.ranged) and not config.initial.model:
             self._fit_input()
             self.learner.update_target()
+
+        if config.initial.replay and self._fitter:
+            self._rewards.add_rewards(self._sampled_rewards())
+
+    def _heads(self) -> Iterator[Head]:
+        yield self.learner.objective.online.network.head
+        yield self.learner.objective.target.network.head
+
+    def _sampled_rewards(self) -> np.ndarray:
+        replay = self.replay
+        return np.concatenate(
+            [replay.sample(INPUT_BATCH_SIZE).reward for _ in range(INPUT_BATCHES)]
+        )
 
     def _fit_input(self) -> None:
         layer = self.policy.network.input
@@ -210,6 +233,8 @@ class Loop:
     def _restore(self, saved: Checkpoint) -> None:
         self.progress = Progress(**saved.details["progress"])
         self._rng.bit_generator.state = saved.details["rng"]
+        if "rewards" in saved.arrays:  # Version 1 had none, and no run of it needs them.
+            self._rewards.restore(saved.arrays["rewards"]["statistics"])
         state = {name: torch.from_numpy(array) for name, array in saved.arrays["learner"].items()}
         self.learner.load_state_dict(state)
         for name, generator in self._generators().items():

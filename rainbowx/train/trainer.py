@@ -304,7 +304,7 @@ class Trainer:
             getattr(callback, event)(self, *arguments)
 
     def _write_model(self, path: Path) -> None:
-        write_model(path, self.loop.policy.network, self.config, self.loop.spec, self.step)
+        write_model(path, self.loop.policy, self.config, self.loop.spec, self.step)
 
     def _how_to_resume(self) -> str:
         trust = " --trust-code" if self.config.named_code() else ""

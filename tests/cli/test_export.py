@@ -22,10 +22,10 @@ def save(folder, spec, settings):
     env = {"env.game": "pong"} if spec.image else {"env.id": "CartPole-v1"}
     config = rx.load_config("smoke", overrides={**env, "network.hidden": 16, **settings})
     torch.manual_seed(0)
-    network = build_policy(config, spec).network
+    policy = build_policy(config, spec)
     if config.network.centered:
-        network.input.set_center(torch.rand(spec.frame_shape) * 100)
-    write_model(folder / "model.safetensors", network, config, spec, 7)
+        policy.network.input.set_center(torch.rand(spec.frame_shape) * 100)
+    write_model(folder / "model.safetensors", policy, config, spec, 7)
 
 
 def check(cli, run, out, spec, *options):

@@ -81,7 +81,7 @@ def test_named_code_runs_only_if_trusted(cli, cartpole_run, tmp_path, monkeypatc
     (tmp_path / "played_env.py").write_text("")
     model = read_model(cartpole_run)
     config = rx.load_config("smoke", overrides={"env.id": "played_env:CartPole-v1"})
-    write_model(tmp_path / "model.safetensors", model.policy().network, config, model.spec, 1)
+    write_model(tmp_path / "model.safetensors", model.policy(), config, model.spec, 1)
     sys.modules.pop("played_env", None)
     command = ["play", tmp_path, "--max-steps", 2, "--video", tmp_path / "a.mp4"]
     code, _, error = cli(*command)
