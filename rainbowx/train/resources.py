@@ -1,4 +1,4 @@
-"""Dividing the cores between torch and the environments' workers, and watching the memory."""
+"""Dividing the cores between torch and the environments' workers."""
 
 from dataclasses import dataclass
 
@@ -8,17 +8,12 @@ from rainbowx.config.run import AtariEnv
 from rainbowx.config.schema import Config
 from rainbowx.config.seeds import Stream, derive
 from rainbowx.envs.pool import EnvPool, Step
-from rainbowx.errors import InputError
-from rainbowx.replay import Replay
-from rainbowx.system.machine import cpu_budget, free_memory_bytes
+from rainbowx.system.machine import cpu_budget
 
 MAX_TORCH_THREADS = 16
 LIGHT_SAMPLES_PER_STEP = 4
 """An agent that samples at most this many transitions per step gives its workers half the cores."""
 CORES_PER_WORKER = 4
-PROJECTION_TRANSITIONS = 2_000
-RESERVE_BYTES = 512 << 20
-"""Room to evaluate and to write a checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -86,31 +81,3 @@ class _BlockingPool(EnvPool):
     def receive(self) -> Step:
         step, self._finished_step = self._finished_step, None
         return super().receive() if step is None else step
-
-
-class MemoryWatch:
-    """Projects the replay's need from its first transitions, and notices memory running out."""
-
-    def __init__(self, replay: Replay, steps_left: int | None) -> None:
-        self._replay = replay
-        self._held, self._bytes = len(replay), replay.nbytes
-        self._final = min(replay.capacity, len(replay) + (steps_left or replay.capacity))
-        self._projected = False
-
-    def check(self) -> str | None:
-        """Raises InputError if the replay will not fit. Returns a reason to stop now, if any."""
-        replay, free = self._replay, free_memory_bytes()
-        added = len(replay) - self._held
-        if not self._projected and added >= PROJECTION_TRANSITIONS:
-            self._projected = True
-            growth = (replay.nbytes - self._bytes) / added * (self._final - len(replay))
-            if growth > free - RESERVE_BYTES:
-                raise InputError(
-                    f"The replay will need about {(replay.nbytes + growth) / 1e9:,.1f} GB "
-                    f"of memory for {self._final:,} transitions, but it can have only "
-                    f"{max(0, replay.nbytes + free - RESERVE_BYTES) / 1e9:,.1f} GB. "
-                    "Lower replay.capacity."
-                )
-        if free < RESERVE_BYTES / 2:
-            return f"only {free / 1e6:,.0f} MB of memory is left"
-        return None

@@ -29,8 +29,9 @@ from rainbowx.system.machine import describe_machine
 from rainbowx.train.callbacks import Callback
 from rainbowx.train.journal import Journal, Window
 from rainbowx.train.loop import Loop
+from rainbowx.train.memory import MemoryWatch
 from rainbowx.train.observers import build_observers
-from rainbowx.train.resources import MemoryWatch, split_cpu, training_envs
+from rainbowx.train.resources import split_cpu, training_envs
 from rainbowx.train.signals import Interrupted, catching_signals
 
 MEMORY_CHECK_STEPS = 1_000

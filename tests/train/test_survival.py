@@ -19,7 +19,7 @@ from rainbowx.errors import InputError, RunError
 from rainbowx.store.checkpoint import read_checkpoint, saved_checkpoints
 from rainbowx.store.folder import RunFolder
 from rainbowx.store.models import read_model
-from rainbowx.train import resources
+from rainbowx.train import memory
 from tests.train.runs import (
     CARTPOLE,
     CORRIDOR,
@@ -249,7 +249,7 @@ def test_an_evaluation_on_ctrl_c_is_not_part_of_the_resumed_run(tmp_path):
 
 
 def test_a_replay_that_will_not_fit_is_refused_early(tmp_path, monkeypatch):
-    monkeypatch.setattr(resources, "free_memory_bytes", lambda: 10**9)
+    monkeypatch.setattr(memory, "free_memory_bytes", lambda: 10**9)
     sizes = {"steps": 10**7, "replay.capacity": 10**7, "learning.warmup_steps": 10**5}
     with pytest.raises(InputError, match=r"about [\d.]+ GB .* only 0\.\d GB"):
         train(configure(**PONG, **sizes), tmp_path)
@@ -257,7 +257,7 @@ def test_a_replay_that_will_not_fit_is_refused_early(tmp_path, monkeypatch):
 
 
 def test_a_run_saves_and_stops_before_memory_runs_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(resources, "free_memory_bytes", lambda: 10**8)
+    monkeypatch.setattr(memory, "free_memory_bytes", lambda: 10**8)
     config = configure(**CARTPOLE, steps=1_500)
     with pytest.raises(RunError, match="100 MB of memory is left"):
         train(config, tmp_path)
