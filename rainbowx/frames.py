@@ -41,7 +41,7 @@ def resize(images: ArrayLike, size: Size = (84, 84), *, out: Bytes | None = None
     """
     images = _as_bytes("images", images, 2)
     height, width = frame_size("size", size, MAX_SIDE_PIXELS)
-    out = _output(out, (*images.shape[:-2], height, width))
+    out = _output(out, (*images.shape[:-2], height, width), images)
     _resizer(*images.shape[-2:], height, width).resize(images, out)
     return out
 
@@ -56,7 +56,7 @@ def to_grey(images: ArrayLike, *, out: Bytes | None = None) -> Bytes:
     images = _as_bytes("images", images, 1)
     if images.shape[-1] not in (3, 4):
         raise InputError(f"images must have the shape [..., 3] or [..., 4], not {images.shape}.")
-    out = _output(out, images.shape[:-1])
+    out = _output(out, images.shape[:-1], images)
     _core.rgb_to_grey(images, images.shape[-1], out)
     return out
 
@@ -90,7 +90,7 @@ def pool_screens(
     if greys.shape != (256,):
         raise InputError(f"palette must have the shape (256,), not {greys.shape}.")
     height, width = frame_size("size", size, MAX_SIDE_PIXELS)
-    out = _output(out, (*first.shape[:-2], height, width))
+    out = _output(out, (*first.shape[:-2], height, width), first, second)
     _resizer(*first.shape[-2:], height, width).pool(_palette(greys.tobytes()), first, second, out)
     return out
 
@@ -112,6 +112,10 @@ class ScreenReader(_core.ScreenReader):
 
     def __init__(self, ale: Any, size: Size = (84, 84)) -> None:
         height, width = frame_size("size", size, MAX_SIDE_PIXELS)
+        try:
+            ale.getMinimalActionSet()  # Without a game this raises, where the screen's calls crash.
+        except RuntimeError:
+            raise InputError("The emulator has no game: call ale.loadROM first.") from None
         super().__init__(ale, _shared_screen(*ale.getScreenDims(), get_ident()), height, width)
 
 
@@ -154,11 +158,13 @@ def _as_bytes(name: str, values: ArrayLike, least_axes: int) -> Bytes:
     return np.ascontiguousarray(array, np.uint8)
 
 
-def _output(out: Bytes | None, shape: tuple[int, ...]) -> Bytes:
+def _output(out: Bytes | None, shape: tuple[int, ...], *inputs: Bytes) -> Bytes:
     if out is None:
         return np.empty(shape, np.uint8)
     array = np.asarray(out)
     fits = array.shape == shape and array.dtype == np.uint8
     if not (fits and (flags := array.flags).c_contiguous and flags.writeable):
         raise InputError(f"out must be a writable, contiguous uint8 array of the shape {shape}.")
+    if any(np.may_share_memory(array, source) for source in inputs):
+        raise InputError("out must not overlap the input.")
     return array

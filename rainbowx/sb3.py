@@ -1,8 +1,7 @@
 """The replay as a Stable-Baselines3 buffer: ``DQN(..., replay_buffer_class=ReplayBuffer)``."""
 
 import math
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -35,6 +34,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
         gamma: The model's discount.
         threads: The most threads that decode a large batch.
     """
+
+    _opening: tuple[tuple[Any, ...], ...] = ()
+    """The steps so far, for as long as none of their returns is complete."""
 
     def __init__(
         self,
@@ -100,12 +102,14 @@ class ReplayBuffer(buffers.ReplayBuffer):
             np.asarray(stacks, replay.dtype).reshape(self.n_envs, replay.history, -1)
             for stacks in (obs, next_obs)
         )
-        replay.add(obs, action, reward, next_obs, terminated, done)
+        step = (obs, action, reward, next_obs, terminated, done)
+        replay.add(*step)
+        self._opening = () if replay.sampleable() else (*self._opening, deepcopy(step))
         self.pos = (self.pos + 1) % self.buffer_size
         self.full |= self.pos == 0
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
-        replay = self.replay
+        replay = self._truncated_opening() if self._opening else self.replay
         batch = replay.sample(batch_size, details=env is not None)
         reward = batch.reward
         if batch.rewards is not None:  # Normalising clips, so it comes before the sum.
@@ -130,17 +134,24 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def reset(self) -> None:
         super().reset()
-        names = "capacity frame_shape dtype envs history n_step gamma alpha seed threads"
-        self.replay = Replay(**{name: getattr(self.replay, name) for name in names.split()})
+        self.replay, self._opening = self._empty_replay(self.replay.seed), ()
 
-    # The model's save_replay_buffer pickles its buffer, and the replay goes in as its own file.
+    def _truncated_opening(self) -> Replay:
+        """Like Stable-Baselines3's own buffer, it ends the returns at the newest step."""
+        replay = self._empty_replay(np.random.randint(2**31))
+        *earlier, (*newest, _) = self._opening
+        for step in (*earlier, (*newest, np.ones(self.n_envs, bool))):
+            replay.add(*step)
+        return replay
+
+    def _empty_replay(self, seed: int | None) -> Replay:
+        names = "capacity frame_shape dtype envs history n_step gamma alpha threads"
+        return Replay(**{name: getattr(self.replay, name) for name in names.split()}, seed=seed)
+
+    # The model's save_replay_buffer pickles its buffer, which holds the replay as plain bytes.
     def __getstate__(self) -> dict[str, Any]:
-        with TemporaryDirectory() as folder:
-            self.replay.save(path := Path(folder, "replay"))
-            return {**vars(self), "replay": (path.read_bytes(), self.replay.threads)}
+        return {**vars(self), "replay": self.replay.__getstate__()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        contents, threads = state["replay"]
-        with TemporaryDirectory() as folder:
-            (path := Path(folder, "replay")).write_bytes(contents)
-            vars(self).update(state, replay=Replay.load(path, threads))
+        vars(self).update(state, replay=Replay.__new__(Replay))
+        self.replay.__setstate__(state["replay"])

@@ -90,3 +90,13 @@ def test_what_it_cannot_do_is_refused():
         ReplayBuffer(10, box, choice, n_steps=3)
     with pytest.raises(ValueError, match="history"):
         ReplayBuffer(10, box, choice, history=3)
+
+
+@pytest.mark.parametrize(("envs", "learning_starts"), [(32, 100), (1, 0)])
+def test_it_trains_before_any_return_is_complete(envs, learning_starts):
+    env, returns = make_vec_env("CartPole-v1", envs), {"n_steps": 5, "gamma": 0.5}
+    model = dqn(env, learning_starts=learning_starts, replay_buffer_kwargs=returns).learn(4 * envs)
+    assert model._n_updates == 1
+    batch = model.replay_buffer.sample(64)
+    assert set(batch.rewards.flatten().tolist()) == {1, 1.5, 1.75, 1.875}
+    torch.testing.assert_close(batch.discounts, 1 - batch.rewards / 2)

@@ -8,6 +8,7 @@
 
 #include "rainbowx/preprocess.h"
 #include "rainbowx/vector_path.h"
+#include "unpicklable.h"
 
 namespace py = pybind11;
 
@@ -160,11 +161,11 @@ void bind_frames(py::module_& module) {
   module.def("vector_path", &vector_path);
   module.def("rgb_to_grey", &to_grey, "pixels"_a, "channels"_a, "out"_a);
 
-  py::class_<Palette>(module, "Palette")
+  unpicklable_class<Palette>(module, "Palette")
       .def(py::init())
       .def("learn", &learn, "indices"_a, "greys"_a);
 
-  py::class_<Resizer>(module, "Resizer")
+  unpicklable_class<Resizer>(module, "Resizer")
       .def(py::init([](int height, int width, int new_height, int new_width) {
              return Resizer({height, width}, {new_height, new_width});
            }),
@@ -172,7 +173,7 @@ void bind_frames(py::module_& module) {
       .def("resize", &resize, "images"_a, "out"_a)
       .def("pool", &pool, "palette"_a, "first"_a, "second"_a, "out"_a);
 
-  py::class_<ScreenReader>(module, "ScreenReader")
+  unpicklable_class<ScreenReader>(module, "ScreenReader")
       .def(py::init<const py::object&, const py::buffer&, int, int>(), "ale"_a, "screen"_a,
            "height"_a, "width"_a)
       .def("capture", &ScreenReader::capture, "Take the screen as it is now.")

@@ -7,6 +7,7 @@
 #include <cerrno>
 
 #include "spans.h"
+#include "unpicklable.h"
 
 namespace py = pybind11;
 
@@ -41,7 +42,7 @@ void bind_replay(py::module_& module) {
   py::register_local_exception_translator(translate_file_errors);
 
   module.attr("MAX_MEMBERS") = kMaxMembers;
-  py::class_<ReplaySettings>(module, "ReplaySettings")
+  unpicklable_class<ReplaySettings>(module, "ReplaySettings")
       .def(py::init())
       .def_readwrite("capacity", &ReplaySettings::capacity)
       .def_readwrite("frame_bytes", &ReplaySettings::frame_bytes)
@@ -57,15 +58,19 @@ void bind_replay(py::module_& module) {
 
   // Even the quickest call may have to wait its turn behind a save.
   const py::call_guard<py::gil_scoped_release> without_gil;
-  py::class_<Replay>(module, "Replay")
+  unpicklable_class<Replay>(module, "Replay")
       .def(py::init<const ReplaySettings&>())
       .def("priorities", priorities)
       .def("size", &Replay::size, without_gil)
       .def("added", &Replay::added, without_gil)
       .def("sampleable", &Replay::sampleable, without_gil)
       .def("nbytes", &Replay::nbytes, without_gil)
+      .def("spare_bytes", &Replay::spare_bytes, without_gil)
       .def("settings", &Replay::settings, py::return_value_policy::copy)
-      .def("save", &Replay::save, without_gil)
+      .def("save",
+           py::overload_cast<const std::filesystem::path&, const std::string&>(&Replay::save,
+                                                                               py::const_),
+           without_gil)
       .def_static("load", &Replay::load, without_gil)
       .def("copy", [](const Replay& self) { return std::make_unique<Replay>(self); }, without_gil);
 }

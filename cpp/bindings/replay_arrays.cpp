@@ -11,6 +11,7 @@
 #include "pooled_array.h"
 #include "rainbowx/replay.h"
 #include "spans.h"
+#include "unpicklable.h"
 
 namespace py = pybind11;
 
@@ -260,7 +261,7 @@ class ReplayArrays {
 }  // namespace
 
 void bind_replay_arrays(py::module_& module) {
-  py::class_<ReplayArrays>(module, "ReplayArrays")
+  unpicklable_class<ReplayArrays>(module, "ReplayArrays")
       .def(py::init<Replay&, const Shape&, const py::dtype&, const py::tuple&>(),
            py::keep_alive<1, 2>())
       .def("add", &ReplayArrays::add)

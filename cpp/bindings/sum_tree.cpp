@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 
 #include "spans.h"
+#include "unpicklable.h"
 
 namespace py = pybind11;
 
@@ -11,7 +12,7 @@ namespace rainbowx {
 
 // These calls take microseconds, so they keep the GIL, which is also what makes them take turns.
 void bind_sum_tree(py::module_& module) {
-  py::class_<SumTree>(module, "SumTree")
+  unpicklable_class<SumTree>(module, "SumTree")
       .def(py::init<std::int64_t>())
       .def("set",
            [](SumTree& tree, const py::array& indices, const py::array& values) {

@@ -11,6 +11,7 @@
 #include "linear.h"
 #include "pooled_array.h"
 #include "quantile_loss.h"
+#include "unpicklable.h"
 
 namespace rainbowx::kernels {
 namespace {
@@ -328,11 +329,11 @@ PYBIND11_MODULE(_kernels, module) {
   module.def("layer_norm_gradients", layer_norm_gradients);
   module.def("adam", adam);
   module.def("quantile_loss", quantile_loss);
-  py::class_<PatchSearch>(module, "Patches")
+  unpicklable_class<PatchSearch>(module, "Patches")
       .def(py::init<py::array, std::optional<py::array>, float, const Stages&>())
       .def("find", &PatchSearch::find)
       .def_property_readonly("distinct", &PatchSearch::distinct);
-  py::class_<ConvolutionPass>(module, "Convolution")
+  unpicklable_class<ConvolutionPass>(module, "Convolution")
       .def(py::init())
       .def("forward", &ConvolutionPass::forward)
       .def("backward", &ConvolutionPass::backward);

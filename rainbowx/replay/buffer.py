@@ -5,6 +5,8 @@ import json
 import math
 import os
 from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,10 @@ class Replay:
         member_probability: The chance that a member may draw a given transition. At least one
             member always may.
         threads: The most threads that decode a large batch. Results never depend on it.
+
+    Attributes:
+        origin: A dict of JSON values that says where the transitions came from, saved with them.
+            The trainer notes the environment in it.
     """
 
     def __init__(
@@ -87,6 +93,7 @@ class Replay:
         batch_names = tuple(field.name for field in dataclasses.fields(Batch))
         self._arrays = _core.ReplayArrays(core, self.frame_shape, self.dtype, batch_names)
         self.seed: int | None = label.get("seed")
+        self.origin: dict[str, Any] = dict(label.get("origin", {}))
         self.capacity, self.envs, self.history = settings.capacity, settings.envs, settings.history
         self.n_step, self.gamma, self.alpha = settings.n_step, settings.gamma, settings.alpha
         self.members, self.member_probability = settings.members, settings.member_probability
@@ -225,13 +232,20 @@ class Replay:
         """The memory in use, which grows with what is held."""
         return self._core.nbytes()
 
+    @property
+    def spare_bytes(self) -> int:
+        """The part of `nbytes` that awaits frames: up to one page for each environment."""
+        return self._core.spare_bytes()
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one file.
 
         Args:
             path: The file to write. An existing one stays until the new one is on disk.
         """
-        self._core.save(path)
+        label = json.loads(self._core.settings().label or "{}")
+        label |= {"origin": self.origin} if self.origin or "origin" in label else {}
+        self._core.save(path, json.dumps(label))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], threads: int = 1) -> "Replay":
@@ -257,12 +271,26 @@ class Replay:
         """An independent replay that continues exactly as this one would."""
         duplicate = type(self).__new__(type(self))
         duplicate._adopt(self._core.copy(), self.threads)
+        duplicate.origin.clear()
+        duplicate.origin.update(self.origin)
         return duplicate
 
     def __deepcopy__(self, memo: object = None) -> "Replay":
         return self.copy()
 
     __copy__ = __deepcopy__
+
+    # A pickle holds the replay's file, and so has its version and its checksums.
+    def __getstate__(self) -> tuple[bytes, int]:
+        with TemporaryDirectory() as folder:
+            self.save(path := Path(folder, "replay"))
+            return path.read_bytes(), self.threads
+
+    def __setstate__(self, state: tuple[bytes, int]) -> None:
+        contents, threads = state
+        with TemporaryDirectory() as folder:
+            (path := Path(folder, "replay")).write_bytes(contents)
+            vars(self).update(vars(Replay.load(path, threads)))
 
     def __repr__(self) -> str:
         return (

@@ -27,12 +27,13 @@ class SumTree:
     def __repr__(self) -> str:
         return f"SumTree(capacity={self.capacity}, total={self.total})"
 
-    def __deepcopy__(self, memo: object = None) -> "SumTree":
-        duplicate, everything = SumTree(self.capacity), np.arange(self.capacity)
-        duplicate.set(everything, self.get(everything))
-        return duplicate
+    def __getstate__(self) -> tuple[NDArray[np.float64]]:
+        return (self.get(np.arange(self.capacity)),)
 
-    __copy__ = __deepcopy__
+    def __setstate__(self, state: tuple[NDArray[np.float64]]) -> None:
+        (leaves,) = state
+        self._tree = _core.SumTree(len(leaves))
+        self.set(np.arange(len(leaves)), leaves)
 
     @property
     def capacity(self) -> int:

@@ -197,3 +197,12 @@ def test_it_works_under_gymnasium_s_observation_wrappers():
     envs.close()
     assert steps[-1][0].shape == (2, 4 * 84 * 84)
     assert [step[3][0] for step in steps] == [False, True, False, False, True]
+
+
+def test_each_environment_has_its_seed():
+    with AtariVectorEnv("pong", 2) as envs:
+        assert len(set(envs.np_random_seed)) == 2
+        envs.reset(seed=5)
+        assert envs.np_random_seed == (5, 6)
+        envs.reset(seed=[None, 9])
+        assert envs.np_random_seed == (5, 9)

@@ -8,6 +8,8 @@
 #include <mutex>
 #include <new>
 
+#include "rainbowx/fork_safe_mutex.h"
+
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
@@ -25,7 +27,7 @@ struct Spare {
 };
 
 struct alignas(kLineBytes) Pool {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::array<Spare*, 64> spares;  // A list of free blocks for each power of two.
 };
 

@@ -26,6 +26,10 @@ class FrameStream {
   }
   std::int64_t begin() const { return begin_; }
   std::int64_t end() const { return begin_ + std::ssize(frames_); }
+  // The room that is left in the newest page.
+  std::size_t spare_bytes() const {
+    return pages_.empty() ? 0 : arena_->page_bytes() - page_used_bytes_;
+  }
 
   void save(SnapshotWriter& writer) const;
   // These two fill an empty stream.

@@ -1,7 +1,9 @@
 #include "rainbowx/replay.h"
 
 #include <cmath>
+#include <functional>
 #include <limits>
+#include <string_view>
 #include <vector>
 
 #include "require.h"
@@ -55,6 +57,11 @@ ReplaySettings read_settings(SnapshotReader& reader) {
 std::size_t elements_per_sample(SampleShape shape, const ReplaySettings& settings) {
   if (shape == SampleShape::kStack) return settings.history * settings.frame_bytes;
   return shape == SampleShape::kNSteps ? settings.n_step : 1;
+}
+
+bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
+  return !a.empty() && !b.empty() && std::less()(a.data(), b.data() + b.size()) &&
+         std::less()(b.data(), a.data() + a.size());
 }
 
 EpisodeEnd episode_end(bool terminated, bool truncated) {
@@ -113,6 +120,11 @@ void Replay::check(const BatchView& out) const {
     const std::size_t expected = batch * elements_per_sample(field.shape, settings_);
     require(size == expected || (field.optional && size == 0), "out.", field.name, " has size ",
             size, "; expected ", expected);
+    for_each_batch_field([&](const auto& other) {
+      require(!overlap(std::as_bytes(out.*field.values), std::as_bytes(out.*other.values)) ||
+                  std::string_view(field.name) == other.name,
+              "out.", field.name, " and out.", other.name, " overlap; expected separate arrays");
+    });
   });
 }
 
@@ -211,11 +223,17 @@ std::size_t Replay::nbytes() const {
   return store_->nbytes() + sampler_->nbytes(store_->size());
 }
 
-void Replay::save(const std::filesystem::path& path) const {
+std::size_t Replay::spare_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return store_->spare_bytes();
+}
+
+void Replay::save(const std::filesystem::path& path, const std::string& label) const {
+  require_range("the label's length", label.size(), 0, kMaxLabelBytes);
   SnapshotWriter writer(path);
   visit_numbers(settings_, [&](const auto&... numbers) { writer.put(numbers...); });
-  writer.put(std::int64_t{std::ssize(settings_.label)});
-  writer.write(std::as_bytes(std::span(settings_.label)));
+  writer.put(std::int64_t{std::ssize(label)});
+  writer.write(std::as_bytes(std::span(label)));
   {
     const std::lock_guard lock(mutex_);
     store_->save(writer);

@@ -141,6 +141,12 @@ std::size_t TransitionStore::nbytes() const {
   return bytes;
 }
 
+std::size_t TransitionStore::spare_bytes() const {
+  std::size_t bytes = 0;
+  for (const Track& track : tracks_) bytes += track.frames.spare_bytes();
+  return bytes;
+}
+
 void TransitionStore::save(SnapshotWriter& writer) const {
   writer.put(first_key_, end_key_);
   for (const Track& track : tracks_) {

@@ -44,6 +44,7 @@ class TransitionStore {
   std::int64_t end_key() const { return end_key_; }
   std::int64_t size() const { return end_key_ - first_key_; }
   std::size_t nbytes() const;
+  std::size_t spare_bytes() const;
 
   void save(SnapshotWriter& writer) const;
   // These two fill a new store.

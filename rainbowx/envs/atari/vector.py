@@ -79,7 +79,13 @@ class AtariVectorEnv(VectorEnv):
         # What replaces the next action where a step was terminal and no reset has followed: RESET,
         # or SKIP if only a life was lost. Elsewhere it is 0.
         self._pending_resets = np.zeros(self.num_envs, np.int64)
-        self._envs.call("seed", [seed_state(None) for _ in self._ids])
+        self._env_seeds = [seed_state(None) for _ in self._ids]
+        self._envs.call("seed", [seed_state(seed) for seed in self._env_seeds])
+
+    @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        """Each environment's latest seed."""
+        return tuple(self._env_seeds)
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
@@ -90,16 +96,19 @@ class AtariVectorEnv(VectorEnv):
             seed: One for each environment, or an integer s for s, s + 1 and so on.
             options: ``{"reset_mask": bool [num_envs]}`` resets only those environments.
         """
-        mask = self._reset_mask(options or {})
+        mask, seeds = self._reset_mask(options or {}), self._seeds(seed)
         seed_states = [
             seed_state(env_seed) if chosen and env_seed is not None else None
-            for env_seed, chosen in zip(self._seeds(seed), mask, strict=True)
+            for env_seed, chosen in zip(seeds, mask, strict=True)
         ]
         if mask.all():
             self._finish(list(self._busy))
         self._require_idle("A reset")
         if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
+        for env, state in enumerate(seed_states):
+            if state is not None:
+                self._env_seeds[env] = seeds[env]
         self._envs.call("seed", seed_states)
         actions = np.where(mask, RESET, SKIP)
         if options:  # A masked reset after a lost life is the caller's autoreset, so play goes on.

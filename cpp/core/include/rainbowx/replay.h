@@ -2,8 +2,8 @@
 
 #include <filesystem>
 #include <memory>
-#include <mutex>
 
+#include "rainbowx/fork_safe_mutex.h"
 #include "rainbowx/replay_types.h"
 #include "rainbowx/snapshot_error.h"
 
@@ -18,7 +18,7 @@ class TransitionStore;
 // be drawn once n_step steps from it are known, or its episode has ended.
 //
 // Any thread may call any method; calls take turns. Bad input throws std::invalid_argument and
-// changes nothing.
+// changes nothing. A forked process gets a working copy, even if another thread is in a call.
 class Replay {
  public:
   explicit Replay(const ReplaySettings& settings);
@@ -44,11 +44,15 @@ class Replay {
   std::int64_t added() const;
   std::int64_t sampleable(std::int64_t member = 0) const;
   std::size_t nbytes() const;
+  // The part of `nbytes` that is set aside for frames to come: up to a page for each environment.
+  std::size_t spare_bytes() const;
   const ReplaySettings& settings() const { return settings_; }
 
   // Both stream, and throw std::filesystem::filesystem_error if the system refuses. `save` is
-  // atomic and durable. `load` throws SnapshotError for a damaged file.
-  void save(const std::filesystem::path& path) const;
+  // atomic and durable. `load` throws SnapshotError for a damaged file. A `label` takes the place
+  // of the settings' label in the file.
+  void save(const std::filesystem::path& path) const { save(path, settings_.label); }
+  void save(const std::filesystem::path& path, const std::string& label) const;
   static std::unique_ptr<Replay> load(const std::filesystem::path& path);
 
  private:
@@ -58,7 +62,7 @@ class Replay {
   void check_key(std::int64_t key, std::size_t position) const;
 
   const ReplaySettings settings_;
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   std::unique_ptr<TransitionStore> store_;
   std::unique_ptr<Sampler> sampler_;
 };
