@@ -47,26 +47,37 @@ def build_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit codes: 0 done, 2 bad input, 130 and 143 stopped by a signal, 1 anything else."""
+    """Exit codes: 0 done, 2 bad input, 128 plus the number of a signal, and 1 anything else."""
     began = monotonic()
     logging.basicConfig(format="warning: %(message)s")
     try:
         with catching_signals(_interrupt):
+            if sys.stdout is None:
+                raise InputError("The standard output is closed. Send it to /dev/null instead.")
             args = build_parser().parse_args(argv)
             args.began = began
             code = args.run(args) or 0
             sys.stdout.flush()
             return code
     except (InputError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return _stop(2 if isinstance(error, InputError) else 1, f"error: {error}")
     except Interrupted as interrupted:
-        print(str(interrupted) or "Stopped.", file=sys.stderr)
-        return 128 + interrupted.number
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again when it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return _stop(128 + interrupted.number, str(interrupted) or "Stopped.")
+    except BrokenPipeError:  # The reader has gone, as `head` does.
+        return _stop(128 + signal.SIGPIPE)
+    except OSError as error:
+        return _stop(1, f"error: {error}")
+
+
+def _stop(code: int, message: str = "") -> int:
+    """Print the message, though either stream may be closed, full or hung up."""
+    for stream, text in ((sys.stdout, ""), (sys.stderr, message and f"{message}\n")):
+        if stream is not None:
+            try:
+                print(text, end="", file=stream, flush=True)
+            except OSError:  # Python would complain again when it exits.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return code
 
 
 def _interrupt(number: int) -> None:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from importlib import import_module
 
 from rainbowx.cli.options import add_json_option
+from rainbowx.cli.output import keeping_stdout_clean
 from rainbowx.report.text import format_table
 
 PARTS = ("tree", "replay", "preprocess", "env", "update", "train")
@@ -23,7 +24,8 @@ def run(args: Namespace) -> None:
     if not args.json:
         print(f"{machine['cpu']}, {machine['cpu_budget']} cores, {machine['platform']}", flush=True)
     for part in [args.part] if args.part else PARTS:
-        measurements = import_module(f"rainbowx.benchmarks.{part}").run()
+        with keeping_stdout_clean():
+            measurements = import_module(f"rainbowx.benchmarks.{part}").run()
         results += [{"part": part, **asdict(row)} for row in measurements]
         if not args.json:
             rows = [[row.work, row.case, f"{row.value:,.2f}", row.unit] for row in measurements]

@@ -4,14 +4,13 @@ It uses the run's protocol, but episodes are not cut off unless --max-steps says
 """
 
 import json
-import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rainbowx.cli import options
 from rainbowx.cli.options import add_count, add_setting, add_switch, count, overrides
+from rainbowx.cli.output import keeping_stdout_clean
 from rainbowx.errors import InputError
 from rainbowx.report.text import format_protocol, format_table
 
@@ -44,8 +43,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    # What a user's environment prints must not land in the JSON.
-    with redirect_stdout(sys.stderr):
+    with keeping_stdout_clean():
         result = _evaluate(args)
     print(json.dumps(result) if args.json else _format(result))
 

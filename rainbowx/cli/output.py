@@ -1,10 +1,14 @@
-"""The check of a file that a command is about to write."""
+"""Where a command's output goes: the files that it writes, and its standard output."""
 
+import ctypes
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from rainbowx.errors import InputError
+from rainbowx.system.paths import user_path
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 
@@ -14,7 +18,7 @@ def output_path(name: str, suffixes: Sequence[str], option: str) -> Path:
 
     Models, configs, metrics and checkpoints have none of the suffixes that callers allow.
     """
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{option} must end in {' or '.join(suffixes)}, and '{name}' does not.")
     try:
@@ -28,6 +32,20 @@ def output_path(name: str, suffixes: Sequence[str], option: str) -> Path:
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: its folder is read-only.")
     return path
+
+
+@contextmanager
+def keeping_stdout_clean() -> Iterator[None]:
+    """What an environment, a C library or a worker prints in this block goes to stderr."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _is_recording(path: Path) -> bool:

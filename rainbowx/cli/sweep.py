@@ -7,7 +7,6 @@ import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING
 
@@ -16,6 +15,7 @@ from rainbowx.envs.atari.games import resolve_game
 from rainbowx.errors import InputError
 from rainbowx.report.atari_scores import SUITES
 from rainbowx.system.extras import require_extra
+from rainbowx.system.paths import user_path
 
 if TYPE_CHECKING:
     from rainbowx.sweep.plan import Job
@@ -98,7 +98,7 @@ def _plan(args: Namespace) -> list["Job"]:
     settings = overrides(args)
     varied = _varied(args.vary, {key for key, _ in settings})
     jobs = plan_sweep(
-        Path(args.out).expanduser().absolute(),
+        user_path(args.out).absolute(),
         list(dict.fromkeys(tasks)),
         list(dict.fromkeys(args.seeds)),
         varied,

@@ -22,6 +22,7 @@ from rainbowx.config.migrations import migrate
 from rainbowx.config.schema import AGENT_SECTIONS, Config
 from rainbowx.config.text import read_yaml
 from rainbowx.errors import InputError, did_you_mean
+from rainbowx.system.paths import user_path
 
 PresetName = str | os.PathLike[str]
 
@@ -82,7 +83,7 @@ def layers(
 ) -> list[Layer]:
     """The layers of one preset: first what it extends, then itself. A file is found in `folder`."""
     shipped = shipped_presets()
-    path = shipped[name] if name in shipped else folder / Path(name).expanduser()
+    path = shipped[name] if name in shipped else folder / user_path(name)
     if not path.exists():
         raise InputError(
             f"There is no preset or file '{name}'.{did_you_mean(str(name), shipped)} "

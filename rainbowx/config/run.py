@@ -120,10 +120,10 @@ class Log(Section):
 
 
 class Checkpoints(Section):
-    """When the whole run is saved, besides at its start, at its end and on SIGINT or SIGTERM."""
+    """When the whole run is saved, besides at its start, at its end and when it is stopped."""
 
     period_seconds: Positive = 600.0
-    """The longest time between checkpoints."""
+    """The time from the end of one checkpoint to the start of the next."""
     snapshot_period: PositiveCount | None = None
     """The time between numbered copies of the weights, which are kept under `snapshots/`."""
     unit: Unit = "steps"

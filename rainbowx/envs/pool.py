@@ -19,6 +19,8 @@ from rainbowx.system.scalars import whole_number
 __all__ = ["EnvPool", "Episode", "ObservationSpec", "Step", "probe"]
 
 STATE_VERSION = 1
+MAX_LATER_STEPS = 1024
+"""A pool takes its environments' states again after this many steps, to keep a restore short."""
 
 
 class Step(NamedTuple):
@@ -65,6 +67,8 @@ class EnvPool:
     Attributes:
         obs: [count, history, *frame_shape], the stacks to act on now. Do not write to it.
         frames_per_second: The steps a second that play back at the natural pace.
+        unfinished_actions: Those of a step that is under way or has failed, or None. They are kept
+            only after `state` or `restore` has been called.
     """
 
     def __init__(
@@ -85,6 +89,11 @@ class EnvPool:
         self._pages = list(self._buffers.stacks)
         self._page, self._stepping = 0, False
         self.obs: np.ndarray = self._pages[0]
+        # Environments that have failed cannot be asked for their state, but an earlier state and
+        # the actions since then are as good.
+        self._states: list[Arrays] = []
+        self._later_actions: list[np.ndarray] = []
+        self.unfinished_actions: np.ndarray | None = None
         self._envs.call("seed", [seed_state(seed, env) for env in range(self.count)])
         self._reset(np.ones(self.count, bool))
 
@@ -110,6 +119,9 @@ class EnvPool:
             raise RunError("receive() needs a send() before it.")
         buffers, episodes = self._buffers, self._envs.receive(self._envs.groups)
         self._stepping = False
+        if self.unfinished_actions is not None:
+            self._later_actions.append(self.unfinished_actions)
+            self.unfinished_actions = None
         obs, next_obs = self.obs, self._next_page()
         if episodes:
             self._next_page()[...] = next_obs
@@ -117,11 +129,24 @@ class EnvPool:
                 self.obs[episode.env] = buffers.reset_frames[episode.env]
         return Step(obs, next_obs, buffers.reward, buffers.terminated, buffers.truncated, episodes)
 
+    @property
+    def closed(self) -> bool:
+        """Whether it was closed, by `close` or by a failure."""
+        return not self._envs.groups
+
     def state(self) -> Arrays:
-        """Everything that `restore` needs, as numeric arrays. Taking it changes nothing."""
-        self._require_idle("state")
+        """Everything that `restore` needs, as numeric arrays. Taking it changes nothing.
+
+        Once a state has been taken or restored, it works even after a failure has closed the pool.
+        It then gives the state after the last step that finished.
+        """
+        if not (self.closed and self._states):
+            self._require_idle("state")
+            self._take_states()
         state = {"obs": self.obs.copy(), "identity": self._identity()}
-        for env, arrays in enumerate(self._envs.call("state")):
+        if self._later_actions:
+            state["later_actions"] = np.array(self._later_actions)
+        for env, arrays in enumerate(self._states):
             state.update({f"{env}.{name}": array for name, array in arrays.items()})
         state["format"] = np.array([STATE_VERSION, _checksum(state)], np.int64)
         return state
@@ -140,21 +165,29 @@ class EnvPool:
         if arrays.pop("format", np.zeros(0)).tolist() != [STATE_VERSION, _checksum(arrays)]:
             raise InputError("The environments' saved state is damaged, or of another version.")
         same_settings, same_emulator = arrays.pop("identity") == self._identity()
-        obs = arrays.pop("obs")
+        obs, later_actions = arrays.pop("obs"), arrays.pop("later_actions", ())
         if not same_settings or (obs.shape, obs.dtype) != (self.obs.shape, self.obs.dtype):
             raise InputError("The saved state is of other environments, or another number of them.")
         states: list[Arrays] = [{} for _ in range(self.count)]
         for key, array in arrays.items():
             env, _, name = key.partition(".")
             states[int(env)][name] = array
+        self._states = []
         if same_emulator:
             restored = self._envs.call("restore", states)
         else:  # Another release of the emulator might misread the snapshots.
             self._envs.call("seed", [seed_state(_checksum(state)) for state in states])
             restored = [False] * self.count
-        self.obs[...] = obs
         failed = np.logical_not(restored)
+        if len(later_actions):
+            for actions in later_actions:
+                self._start(np.where(failed, SKIP, actions))
+                self.receive()
+            newest = zip(self.obs[:, -1], obs[:, -1], strict=True)
+            failed |= [ours.tobytes() != saved.tobytes() for ours, saved in newest]
+        self.obs[...] = obs
         self._reset(failed)
+        self._take_states()
         return np.flatnonzero(failed).tolist()
 
     def render(self, index: int = 0) -> np.ndarray:
@@ -178,9 +211,16 @@ class EnvPool:
 
     def _start(self, actions: np.ndarray) -> None:
         self._buffers.actions[:] = actions
+        if self._states:
+            self.unfinished_actions = self._buffers.actions.copy()
+            if len(self._later_actions) >= MAX_LATER_STEPS:
+                self._take_states()
         for group in self._envs.groups:
             self._envs.send(group, "step", self._page, (self._page + 1) % PAGES)
         self._stepping = True
+
+    def _take_states(self) -> None:
+        self._states, self._later_actions = self._envs.call("state"), []
 
     def _reset(self, mask: np.ndarray) -> None:
         self._start(np.where(mask, RESET, SKIP))

@@ -39,16 +39,12 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> Path:
     earlier = saved_checkpoints(folder)
     final = folder / f"{int(earlier[0].name) + 1 if earlier else 0:06}"
     partial = folder / "partial"
-    arrays = {
-        f"{part}/{name}": array
-        for part, group in checkpoint.arrays.items()
-        for name, array in group.items()
-    }
     try:
         with writing(final):
             shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
-        write_arrays(partial / STATE_FILE, "checkpoint", arrays, checkpoint.details)
+            folder.mkdir(exist_ok=True)
+            partial.mkdir()
+        write_state(partial, checkpoint)
         with writing(partial / REPLAY_FILE):
             checkpoint.replay.save(partial / REPLAY_FILE)
         with writing(final):
@@ -59,6 +55,16 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> Path:
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     return final
+
+
+def write_state(path: Path, checkpoint: Checkpoint) -> None:
+    """Write all but the replay into the checkpoint at `path`."""
+    arrays = {
+        f"{part}/{name}": array
+        for part, group in checkpoint.arrays.items()
+        for name, array in group.items()
+    }
+    write_arrays(path / STATE_FILE, "checkpoint", arrays, checkpoint.details)
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:

@@ -1,6 +1,8 @@
 """Atomic writes, and files of arrays with a format, a version and a checksum."""
 
+import errno
 import json
+import logging
 import os
 import zlib
 from collections.abc import Iterator, Mapping
@@ -57,11 +59,23 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         sync_folder(path.parent)
 
 
+def set_aside(path: Path) -> None:
+    """Keep a copy of a damaged file that is about to be rebuilt, and say so."""
+    copies = len(list(path.parent.glob(f"damaged-*-{path.name}")))
+    copy = path.with_name(f"damaged-{copies}-{path.name}")
+    write_atomically(copy, path.read_bytes())
+    message = "%s is damaged, and is being rebuilt. The old file is kept as %s."
+    logging.getLogger("rainbowx").warning(message, path, copy.name)
+
+
 def sync_folder(folder: Path) -> None:
     """Makes the renames in `folder` survive a loss of power."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
+            raise
     finally:
         os.close(descriptor)
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -9,14 +10,18 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
+
+import psutil
 
 from rainbowx.config.loading import validate
 from rainbowx.config.schema import Config
 from rainbowx.config.text import format_yaml, read_yaml
 from rainbowx.errors import InputError
-from rainbowx.store.files import DamagedFileError, write_atomically
+from rainbowx.store.files import DamagedFileError, set_aside, write_atomically, writing
 from rainbowx.store.migrations import current_version, migrate
+from rainbowx.system.paths import user_path
 
 # The settings that cannot change what has been learned so far.
 FREE_ON_RESUME = re.compile(
@@ -25,11 +30,19 @@ FREE_ON_RESUME = re.compile(
 )
 
 
+class InUseError(InputError):
+    """Another process holds a folder's lock."""
+
+
 class RunFolder:
     """The paths of one run."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self._lock_descriptor = -1
+        self._point_at(user_path(path))
+
+    def _point_at(self, path: Path) -> None:
+        self.path = path
         self.config = self.path / "config.yaml"
         self.record = self.path / "run.json"
         self.metrics = self.path / "metrics.jsonl"
@@ -67,11 +80,19 @@ class RunFolder:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DamagedFileError(self.record, error) from None
         migrate(self.record, "record", version, {}, record)
+        if not all(isinstance(record.get(key), int) for key in ("finished", "step", "updates")):
+            raise DamagedFileError(self.record, "it does not say how far the run has got")
         return record
+
+    def progress(self) -> dict[str, Any]:
+        """The record, or nothing if it is damaged. Continuing the run then writes a new one."""
+        with suppress(DamagedFileError):
+            return self.read_record()
+        return {}
 
     def is_finished(self, config: Config) -> bool:
         """Whether the run has spent the budget of `config` and made its last evaluation."""
-        record = self.read_record()
+        record = self.progress()
         return bool(record.get("finished")) and config.spent(record["step"], record["updates"]) >= 1
 
     def check(self, config: Config) -> None:
@@ -117,7 +138,11 @@ class RunFolder:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise InputError(f"{self.path} is in use by another process.") from None
+                raise InUseError(f"{self.path} is in use by another process.") from None
+            except OSError as error:
+                message = "%s cannot be locked (%s), so do not start a second run in it."
+                logging.getLogger("rainbowx").warning(message, self.path, error.strerror)
+            self._lock_descriptor = file.fileno()
             try:
                 yield
             finally:
@@ -128,10 +153,35 @@ class RunFolder:
                         if new:
                             self.path.rmdir()
 
+    def follow(self) -> bool:
+        """Find a locked folder again, if it was moved. Returns False if it no longer exists."""
+
+        def holds_lock(folder: Path) -> bool:
+            with suppress(OSError):
+                return os.path.samestat((folder / ".lock").stat(), os.fstat(self._lock_descriptor))
+            return False
+
+        if holds_lock(self.path):
+            return True
+        for file in psutil.Process().open_files():
+            if holds_lock(folder := Path(file.path).parent):
+                logging.getLogger("rainbowx").warning("%s is now at %s.", self.path, folder)
+                self._point_at(folder)
+                return True
+        return False
+
+    def replacement(self) -> "RunFolder":
+        """A new, empty folder beside this one."""
+        with writing(parent := self.path.parent):
+            parent.mkdir(parents=True, exist_ok=True)
+            return RunFolder(mkdtemp(prefix=f"{self.path.name}-rescued-", dir=parent))
+
     def write_config(self, config: Config) -> None:
         write_atomically(self.config, format_yaml(config.model_dump(mode="json")).encode())
 
     def write_record(self, record: dict[str, Any]) -> None:
+        if self.record.exists() and not self.progress():
+            set_aside(self.record)
         text = json.dumps({**record, "version": current_version("record")}, indent=2)
         write_atomically(self.record, f"{text}\n".encode())
 

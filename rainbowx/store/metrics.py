@@ -3,32 +3,49 @@
 import json
 import logging
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from rainbowx.errors import InputError
-from rainbowx.store.files import DamagedFileError, writing
+from rainbowx.store.files import DamagedFileError, set_aside, write_atomically, writing
 
 Row = dict[str, Any]
+REQUIRED_KEYS = {"episode": ["return"], "train": [], "eval": ["mean", "returns", "protocol"]}
 
 logger = logging.getLogger("rainbowx")
 
 
 class MetricsWriter:
-    """Appends rows after the first `keep` rows of the file, dropping any later ones."""
+    """Appends rows after the first `keep` rows of the file, which reach to `step`.
 
-    def __init__(self, path: Path, keep: int = 0) -> None:
-        self._path, self.rows, size = path, 0, 0
+    Later rows are dropped. So are damaged ones, after the file has been copied aside.
+    """
+
+    def __init__(self, path: Path, keep: int = 0, step: int = 0) -> None:
+        self._path = path
         with writing(path):
+            lines = path.read_bytes().splitlines(keepends=True) if keep and path.exists() else []
+            kept = list(islice((line for line in lines if _is_row(line, step)), keep))
+            if kept != lines[:keep]:
+                set_aside(path)
+                write_atomically(path, b"".join(kept))
             self._file = path.open("ab+")
-            self._file.seek(0)
-            while self.rows < keep and (line := self._file.readline()).endswith(b"\n"):
-                self.rows, size = self.rows + 1, size + len(line)
-            self._file.truncate(size)
+            self._file.truncate(sum(map(len, kept)))
+        self.rows = len(kept)
         if self.rows < keep:
             logger.warning("%s has lost %d of its %d rows.", path, keep - self.rows, keep)
+
+    def move_to(self, path: Path) -> None:
+        """Copy the rows to a new file and carry on there, even if the old one has been deleted."""
+        with writing(path), self._file as old:
+            self._path, self._file = path, path.open("ab+")
+            old.seek(0)
+            shutil.copyfileobj(old, self._file)
+            self._file.flush()
 
     def write(self, row: Row) -> None:
         with writing(self._path):
@@ -44,6 +61,15 @@ class MetricsWriter:
         # Every row was flushed when it was written, and a failure was reported then.
         with suppress(OSError):
             self._file.close()
+
+
+def _is_row(line: bytes, last_step: int) -> bool:
+    try:
+        row = json.loads(line)
+        whole = row.keys() >= {"seconds", *REQUIRED_KEYS[row["kind"]]} and line.endswith(b"\n")
+        return whole and row["step"] <= last_step
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return False
 
 
 def read_metrics(path: Path) -> list[Row]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from rainbowx.errors import InputError
 from rainbowx.store.folder import RunFolder
+from rainbowx.system.paths import user_path
 
 
 def find_model(name: str | Path) -> Path:
@@ -16,7 +17,7 @@ def find_model(name: str | Path) -> Path:
 
 
 def is_snapshot_folder(name: str | Path) -> bool:
-    return bool(_numbered(Path(name).expanduser()))
+    return bool(_numbered(user_path(name)))
 
 
 def find_snapshots(name: str | Path, most: int) -> list[Path]:

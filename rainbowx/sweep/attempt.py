@@ -1,19 +1,22 @@
 """One attempt at one run, in a ``rainbowx train`` process. Threads and Dask workers call it."""
 
+import fcntl
 import os
 import subprocess
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from threading import Lock
+from tempfile import gettempdir
 from time import monotonic, sleep
+from urllib.parse import quote
 
 from rainbowx.config.run import AtariEnv
 from rainbowx.errors import InputError, RunError
 from rainbowx.store.files import write_atomically, writing
+from rainbowx.store.folder import InUseError
 from rainbowx.sweep.capacity import usable_gpus
 from rainbowx.sweep.plan import Job
 from rainbowx.system.machine import cpu_budget
@@ -22,11 +25,10 @@ LOG_FILE = "train.log"
 POLL_SECONDS = 0.1
 LOCK_WAIT_SECONDS = 120
 """The trainer of a sweep or a worker that was killed may still be saving."""
+STOP_PATIENCE_SECONDS = 30
+"""After this long, a trainer that has not stopped gets a second signal, which ends a hang."""
 TAIL_BYTES = 4096
 BAD_INPUT = 2
-
-_runs_on_gpu: Counter[int | None] = Counter()
-_placing = Lock()
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,14 @@ def attempt(job: Job, cwd: Path, at_once: int, stopping: Callable[[], bool]) -> 
         if folder.is_finished(job.config):
             return None
     except (InputError, RunError, OSError) as error:
-        return Failure(str(error), isinstance(error, InputError))
-    if code == BAD_INPUT and not folder.checkpoints.exists() and not folder.is_in_use():
+        bad_input = isinstance(error, InputError) and not isinstance(error, InUseError)
+        return Failure(str(error), bad_input)
+    bad_input = code == BAD_INPUT and not folder.is_in_use()
+    if bad_input and not folder.checkpoints.exists():
         # The run never began, so its config must not block a corrected one.
         folder.config.unlink(missing_ok=True)
     ending = f"It was killed by signal {-code}." if code < 0 else last_message
-    return Failure(ending or f"It exited with {code}.", code == BAD_INPUT)
+    return Failure(ending or f"It exited with {code}.", bad_input)
 
 
 def wait_for_locks(jobs: Iterable[Job], stopping: Callable[[], bool] = lambda: False) -> None:
@@ -91,17 +95,31 @@ def read_tail(path: Path, start: int = 0) -> str:
 def _placed(job: Job, at_once: int) -> Iterator[list[str]]:
     """The options that put a run on the least busy GPU, with workers on its part of the cores."""
     config = job.config
-    with _placing:
-        gpu = min(usable_gpus(config), key=lambda index: _runs_on_gpu[index], default=None)
-        _runs_on_gpu[gpu] += 1
     workers = config.env.workers
     if workers is None and isinstance(config.env, AtariEnv) and config.env.count > 1:
         workers = max(0, cpu_budget() // at_once - (config.threads or 1))
-    try:
-        yield [] if gpu is None else ["--device", f"cuda:{gpu}", "--set", f"env.workers={workers}"]
-    finally:
-        with _placing:
-            _runs_on_gpu[gpu] -= 1
+    if gpus := usable_gpus(config):
+        with _least_busy(gpus) as gpu:
+            yield ["--device", f"cuda:{gpu}", "--set", f"env.workers={workers}"]
+    else:
+        yield []
+
+
+@contextmanager
+def _least_busy(gpus: range) -> Iterator[int]:
+    """Each run locks a numbered file for its GPU, so all of a machine's workers see each other."""
+    folder = Path(gettempdir(), f"rainbowx-gpus-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    visible = dict(enumerate(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))))
+    for turn in count():
+        for gpu in gpus:
+            with (folder / f"{quote(visible.get(gpu, str(gpu)), '')}-{turn}").open("ab") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    continue
+                yield gpu
+                return
 
 
 def _train(
@@ -120,14 +138,16 @@ def _train(
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            cwd=cwd if cwd.is_dir() else None,
+            cwd=cwd,
             env=_environment(job.config.threads or 1),
             process_group=group,
         )
         while process.poll() is None and not stopping():
             sleep(POLL_SECONDS)
-        process.terminate()
-        code = process.wait()
+        while (code := process.poll()) is None:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(STOP_PATIENCE_SECONDS)
     text = f"\n{read_tail(path, start).strip()}"
     return code, text.rpartition("\nerror: " if "\nerror: " in text else "\n")[2]
 

@@ -19,7 +19,7 @@ def drive(
 ) -> list[tuple[Job, Failure]]:
     """Run the jobs, close the pool, and return those that failed.
 
-    On SIGINT or SIGTERM it lets the runs save, then raises a KeyboardInterrupt.
+    On SIGINT, SIGTERM or SIGHUP it lets the runs save, then raises a KeyboardInterrupt.
     """
     signals: list[int] = []
     failures, finished = [], 0

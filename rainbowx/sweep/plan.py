@@ -39,7 +39,7 @@ class Job:
         """Refuse a folder in which this run cannot be started or continued."""
         folder = self.folder
         folder.check(self.config)
-        folder.check_budget(self.config, folder.read_record().get("step", 0))
+        folder.check_budget(self.config, folder.progress().get("step", 0))
         dropped = folder.has_metrics() and not folder.checkpoints.exists()
         if dropped and not folder.is_finished(self.config):
             raise InputError(

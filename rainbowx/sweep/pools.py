@@ -76,8 +76,9 @@ def _attempt_on_worker(job: Job, cwd: Path, key: str) -> Failure | None:
     from distributed import Status, get_worker
 
     worker = get_worker()
-    if not (out := job.folder.path.parent).is_dir():
-        return Failure(f"The worker at {worker.address} cannot see {out}: it must be shared.")
+    for path in (job.folder.path.parent, cwd):
+        if not path.is_dir():
+            return Failure(f"The worker at {worker.address} cannot see {path}: it must be shared.")
 
     def stopping() -> bool:
         task = worker.state.tasks.get(key)

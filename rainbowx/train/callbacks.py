@@ -1,5 +1,6 @@
 """The events of a run, and what a callback may use of the trainer."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
@@ -100,3 +101,27 @@ class Callback(Generic[AnyTrainer]):
         Args:
             trainer: The trainer.
         """
+
+
+class Notifier:
+    """Calls the callbacks, and holds back the first error until the run has been saved.
+
+    A callback that has raised hears of no further event.
+    """
+
+    def __init__(self, trainer: TrainerView, callbacks: Sequence[Callback]) -> None:
+        self._trainer, self._callbacks = trainer, list(callbacks)
+        self.error: BaseException | None = None
+
+    def __call__(self, event: str, *arguments: object) -> None:
+        for callback in self._callbacks:
+            try:
+                getattr(callback, event)(self._trainer, *arguments)
+            except BaseException as error:
+                self._callbacks = [other for other in self._callbacks if other is not callback]
+                self.error = self.error or error
+
+    def raise_error(self) -> None:
+        if (error := self.error) is not None:
+            self.error = None
+            raise error

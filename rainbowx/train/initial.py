@@ -1,7 +1,5 @@
 """Starting a new run from the replay of an earlier one."""
 
-from pathlib import Path
-
 from rainbowx.agent.build import build_replay, replay_arguments
 from rainbowx.config.schema import Config
 from rainbowx.envs.interface import ObservationSpec
@@ -9,13 +7,14 @@ from rainbowx.errors import InputError
 from rainbowx.replay import Replay, SnapshotError
 from rainbowx.store.checkpoint import REPLAY_FILE, saved_checkpoints
 from rainbowx.store.folder import RunFolder
+from rainbowx.system.paths import user_path
 
 
 def initial_replay(config: Config, spec: ObservationSpec) -> Replay:
     """The replay that `initial.replay` names, or else an empty one."""
     if config.initial.replay is None:
         return build_replay(config, spec)
-    path = Path(config.initial.replay).expanduser()
+    path = user_path(config.initial.replay)
     if checkpoints := saved_checkpoints(RunFolder(path).checkpoints):
         path = checkpoints[0] / REPLAY_FILE
     if not path.is_file():

@@ -1,5 +1,6 @@
 """A run in its folder: the loop, with its logs, evaluations, checkpoints and stops."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,20 +22,23 @@ from rainbowx.device.backends import open_backend, torch_settings
 from rainbowx.envs.pool import probe
 from rainbowx.errors import InputError, RunError
 from rainbowx.evaluate.episodes import Protocol, held_states, mean_best_value, play_episodes
-from rainbowx.store.checkpoint import read_checkpoint, write_checkpoint
+from rainbowx.store.checkpoint import read_checkpoint, write_checkpoint, write_state
 from rainbowx.store.folder import RunFolder, dated_folder
 from rainbowx.store.metrics import MetricsWriter, Row
 from rainbowx.store.models import write_model
 from rainbowx.system.machine import describe_machine
-from rainbowx.train.callbacks import Callback
+from rainbowx.train.callbacks import Callback, Notifier
 from rainbowx.train.journal import Journal, Window
 from rainbowx.train.loop import Loop
 from rainbowx.train.memory import MemoryWatch
 from rainbowx.train.observers import build_observers
+from rainbowx.train.recovery import finish_step
 from rainbowx.train.resources import split_cpu, training_envs
-from rainbowx.train.signals import Interrupted, catching_signals
+from rainbowx.train.signals import Interrupted, StopSignals
 
 MEMORY_CHECK_STEPS = 1_000
+
+logger = logging.getLogger("rainbowx")
 
 
 @dataclass
@@ -78,8 +82,9 @@ class Trainer:
             raise InputError("There is nothing to train on: set env.game or env.id.")
         self.config = config
         self._callbacks: list[Callback[Trainer]] = [*build_observers(config), *callbacks]
-        self._signals: list[int] = []
-        self._stopping = False
+        self._notify = Notifier(self, self._callbacks)
+        self._signals = StopSignals()
+        self._stopping = self._in_step = False
         backend = open_backend(config.device, config.graphs)
         self.device = backend.device
         with ExitStack() as stack:
@@ -105,13 +110,14 @@ class Trainer:
                 raise InputError("env.eval_kwargs must not change the observations or the actions.")
             if not folder.is_finished(config):
                 folder.write_config(config)
-            writer = MetricsWriter(folder.metrics, details.get("rows", 0))
+            writer = MetricsWriter(folder.metrics, details.get("rows", 0), self.step)
             stack.callback(writer.close)
             window = Window(**details.get("window", {}))
             self._journal = Journal(self.loop, writer, began - details.get("seconds", 0), window)
             self._evaluations = EvaluationState(**details.get("evaluations", {}))
             self._launches = [*details.get("launches", []), self._describe_launch()]
-            self._saved_at = monotonic()
+            self._saved_at, self._saved_step = monotonic(), self.step
+            self._unfinished_actions: list[int] | None = details.get("unfinished_actions")
             self._stack = stack.pop_all()
 
     @property
@@ -127,25 +133,34 @@ class Trainer:
     @property
     def signalled(self) -> bool:
         """Whether a signal is waiting to stop the run. A slow callback should then return."""
-        return bool(self._signals)
+        return self._signals.first is not None
 
     def run(self) -> Row:
         """Train to the end of the budget, and return the row of the last evaluation.
 
-        On SIGINT or SIGTERM it saves, then raises a KeyboardInterrupt.
+        On SIGINT, SIGTERM or SIGHUP it saves, then raises a KeyboardInterrupt. It also saves before
+        it passes on an error of an environment, an evaluation or a callback.
         """
-        self._signals, self._stopping = [], False
-        with catching_signals(self._signals.append), ExitStack() as stack:
+        self._notify, self._stopping = Notifier(self, self._callbacks), False
+        with self._signals.catching(), ExitStack() as stack:
             for callback in self._callbacks:
                 callback.on_start(self)
                 stack.callback(callback.on_end, self)
-            if self.resumed_from is None and not self.step:
-                self.save()
             try:
+                if self.resumed_from is None and not self.step:
+                    self.save()
                 self._train()
                 self._finish()
             except Interrupted as interrupted:
                 self._pause(interrupted.number)
+            except BaseException:
+                with suppress(RunError):  # The first error is the one to report.
+                    if self._save_if_sound():
+                        logger.warning(
+                            "Saved at step %s. %s", f"{self.step:,}", self._how_to_resume()
+                        )
+                raise
+            self._notify.raise_error()
         assert self._evaluations.latest is not None
         return self._evaluations.latest
 
@@ -155,27 +170,8 @@ class Trainer:
 
     def save(self) -> None:
         """Write a checkpoint, then the model and the record. Call it between steps."""
-        began, journal, folder = monotonic(), self._journal, self.folder
-        checkpoint = self.loop.checkpoint()
-        details = {
-            **checkpoint.details,
-            "rows": journal.writer.rows,
-            "seconds": journal.seconds,
-            "window": asdict(journal.window),
-            "evaluations": asdict(self._evaluations),
-            "threads": self.cpu.threads,
-            "device": self.device.type,
-            "launches": self._launches,
-        }
-        journal.writer.sync()
-        path = write_checkpoint(folder.checkpoints, replace(checkpoint, details=details))
-        self._write_model(folder.model)
-        record = {"step": self.step, "updates": self.loop.learner.updates}
-        finished = self.spent >= 1 and self._is_evaluated()
-        folder.write_record({"finished": finished, **record, "launches": self._launches})
-        self._saved_at = began
-        journal.leave_out(monotonic() - began)
-        self._notify("on_checkpoint", path)
+        self._notify("on_checkpoint", self._save())
+        self._notify.raise_error()
 
     def close(self) -> None:
         """End the workers and release the run folder. Leaving a ``with`` block calls it."""
@@ -187,6 +183,58 @@ class Trainer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _save(self, amending: Path | None = None) -> Path:
+        """`amending` is a checkpoint of this same step, whose replay need not be written again."""
+        began, journal = monotonic(), self._journal
+        checkpoint = self.loop.checkpoint()
+        details = {
+            **checkpoint.details,
+            "unfinished_actions": self._unfinished_actions,
+            "rows": journal.writer.rows,
+            "seconds": journal.seconds,
+            "window": asdict(journal.window),
+            "evaluations": asdict(self._evaluations),
+            "threads": self.cpu.threads,
+            "device": self.device.type,
+            "launches": self._launches,
+        }
+        checkpoint = replace(checkpoint, details=details)
+        with self._signals.shielded():
+            folder = self._find_folder()
+            journal.writer.sync()
+            if amending is not None and amending.parent == folder.checkpoints:
+                write_state(path := amending, checkpoint)
+            else:
+                path = write_checkpoint(folder.checkpoints, checkpoint)
+            self._saved_step = self.step
+            self._write_model(folder.model)
+            record = {"step": self.step, "updates": self.loop.learner.updates}
+            finished = self.spent >= 1 and self._is_evaluated()
+            folder.write_record({"finished": finished, **record, "launches": self._launches})
+        self._saved_at = monotonic()
+        journal.leave_out(self._saved_at - began)
+        return path
+
+    def _save_if_sound(self) -> bool:
+        """Save, unless the agent itself was cut off in the middle of a step."""
+        if self._in_step:
+            return False
+        # If the environments hang or fail here, they close, and then give the state that they kept.
+        with suppress(RunError, Interrupted):
+            self.loop.envs.state()
+        self._notify("on_checkpoint", self._save())
+        return True
+
+    def _find_folder(self) -> RunFolder:
+        """The run folder, wherever it is now. If it is gone, the run stops in a new one."""
+        if not (lost := self.folder).follow():
+            self.folder = folder = lost.replacement()
+            self._stack.enter_context(folder.locked())
+            folder.write_config(self.config)
+            self._journal.writer.move_to(folder.metrics)
+            self._notify.error = RunError(f"{lost.path} is gone. The run is now in {folder.path}")
+        return self.folder
+
     def _train(self) -> None:
         config, loop, journal = self.config, self.loop, self._journal
         memory = MemoryWatch(loop.replay, config.steps and config.steps - self.step)
@@ -194,24 +242,42 @@ class Trainer:
         snapshots = self._periods(*snapshot_every)
         next_memory_check = self.step + MEMORY_CHECK_STEPS
         journal.restart_stopwatch()
-        while self.spent < 1 and not self._stopping:
-            self._evaluate_if_due()
-            if monotonic() - self._saved_at >= config.checkpoint.period_seconds:
-                self.save()
-            self._obey_signals()
-            for episode in loop.advance(self._after_update):
-                self._notify("on_episode", journal.episode(episode))
-            if journal.train_row_is_due():
-                self._notify("on_train", journal.train())
+        while self._unfinished_actions or (self.spent < 1 and not self._stopping):
+            if not self._unfinished_actions:
+                self._evaluate_if_due()
+                if monotonic() - self._saved_at >= config.checkpoint.period_seconds:
+                    self.save()
+                self._obey_requests()
+            self._advance()
             if (periods := self._periods(*snapshot_every)) > snapshots:
                 snapshots = periods
-                self._write_model(self.folder.snapshot(self.step))
+                self._write_model(self._find_folder().snapshot(self.step))
             self._notify("on_step")
             if self.step >= next_memory_check:
                 next_memory_check = self.step + MEMORY_CHECK_STEPS
-                if reason := memory.check():
-                    self.save()
-                    raise RunError(f"Stopped, because {reason}. {self._how_to_resume()}")
+                memory.check()
+
+    def _advance(self) -> None:
+        """Take one step, and write its rows."""
+        loop, journal, unfinished = self.loop, self._journal, self._unfinished_actions
+        step_after = self.step + (0 if unfinished else loop.envs.count)
+        self._in_step, self._unfinished_actions = True, None
+        try:
+            if unfinished:
+                episodes = finish_step(loop, np.array(unfinished), self._after_update)
+            else:
+                episodes = loop.advance(self._after_update)
+        except BaseException:
+            if loop.envs.closed and loop.envs.unfinished_actions is not None:
+                # Only the environments failed, and a resumed run can give them these actions again.
+                self._unfinished_actions = loop.envs.unfinished_actions.tolist()
+                self._in_step, loop.progress.step = False, step_after
+            raise
+        for episode in episodes:
+            self._notify("on_episode", journal.episode(episode))
+        if journal.train_row_is_due():
+            self._notify("on_train", journal.train())
+        self._in_step = False
 
     def _after_update(self, metrics: dict[str, float] | None) -> None:
         if metrics is not None:
@@ -220,33 +286,41 @@ class Trainer:
             self._notify("on_train", self._journal.train())
 
     def _finish(self) -> None:
+        saved = None
         if self._is_evaluated():
             if self.folder.is_finished(self.config):
                 return
         else:
+            # An evaluation may take the whole process down with it.
+            self._obey_requests()
+            saved = self._save()
             scores = self._evaluate()
             window = self._journal.window
             if (window.step, window.updates) != (self.step, self.loop.learner.updates):
                 self._notify("on_train", self._journal.train(closing=True))
             self._evaluations.periods = self._evaluation_periods()
             self._record_evaluation(scores)
-        self.save()
+        self._notify("on_checkpoint", self._save(amending=saved))
 
     def _pause(self, number: int) -> None:
-        self.save()
-        if self.config.evaluation.on_interrupt and number == SIGINT:
+        saved = self._save_if_sound()
+        if saved and self.config.evaluation.on_interrupt and number == SIGINT:
             # This row comes after the checkpoint, so a resume drops it. A second signal skips it.
-            self._signals.clear()
+            self._signals.first = None
             with suppress(Interrupted):
-                self._notify("on_evaluation", self._journal.write("eval", self._evaluate()))
-        raise Interrupted(number, f"Stopped at step {self.step:,}. {self._how_to_resume()}")
+                if not self.loop.envs.closed:
+                    self._notify("on_evaluation", self._journal.write("eval", self._evaluate()))
+        stopped = f"Stopped at step {self.step:,}"
+        stopped += "" if saved else f", and last saved at step {self._saved_step:,}"
+        raise Interrupted(number, f"{stopped}. {self._how_to_resume()}") from self._notify.error
 
     def _evaluate_if_due(self) -> None:
         state, fraction = self._evaluations, self.config.evaluation.max_share
         if (periods := self._evaluation_periods()) > state.periods:
             if fraction is None or state.steps_played <= fraction * self.step:
-                self._record_evaluation(self._evaluate())
-                self._write_model(self.folder.model)
+                scores = self._evaluate()
+                self._write_model(self._find_folder().model)
+                self._record_evaluation(scores)
             state.periods = periods
 
     def _evaluate(self) -> dict[str, Any]:
@@ -257,17 +331,17 @@ class Trainer:
         # A user's environment or module may use torch's global generator, which training also uses.
         with self._untimed(), torch.random.fork_rng([]):
             scores = play_episodes(
-                policy, protocol, episodes, seed, workers=workers, watch=self._obey_signals
+                policy, protocol, episodes, seed, workers=workers, watch=self._obey_requests
             )
             q = mean_best_value(policy, self._held_states) if config.evaluation.states else None
         updates = self.loop.learner.updates
         return {"updates": updates, **scores.summary(), "q": q, "protocol": protocol.describe()}
 
     def _record_evaluation(self, scores: dict[str, Any]) -> None:
-        state = self._evaluations
+        state, folder = self._evaluations, self._find_folder()
         # Of equally good models, the later has had more training.
         if state.best_mean is None or scores["mean"] >= state.best_mean:
-            self._write_model(self.folder.best)
+            self._write_model(folder.best)
             state.best_mean = scores["mean"]
         state.latest = self._journal.write("eval", scores)
         state.steps_played += sum(scores["lengths"])
@@ -296,13 +370,11 @@ class Trainer:
         """How many whole periods have passed."""
         return self.loop.clock(unit) // period if period else 0
 
-    def _obey_signals(self, *_: object) -> None:
-        if self._signals:
-            raise Interrupted(self._signals[0])
-
-    def _notify(self, event: str, *arguments: object) -> None:
-        for callback in self._callbacks:
-            getattr(callback, event)(self, *arguments)
+    def _obey_requests(self, *_: object) -> None:
+        """Leave the loop if a signal or a callback's error is waiting."""
+        if self._signals.first is not None:
+            raise Interrupted(self._signals.first)
+        self._notify.raise_error()
 
     def _write_model(self, path: Path) -> None:
         write_model(path, self.loop.policy.network, self.config, self.loop.spec, self.step)

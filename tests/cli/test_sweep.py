@@ -1,16 +1,25 @@
 import json
 import shutil
+import subprocess
+import sys
 from collections import namedtuple
+from types import SimpleNamespace
 
 import pytest
 
 from rainbowx import load_config
 from rainbowx.store.folder import RunFolder
-from rainbowx.sweep import attempt, capacity
+from rainbowx.sweep import attempt, capacity, pools
 from rainbowx.sweep.plan import plan_sweep
 from tests.train.finished import write_run
 
 SMOKE = ("sweep", "--env", "CartPole-v1", "--preset", "smoke")
+
+
+@pytest.fixture(autouse=True)
+def gpu_locks_of_its_own(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TMPDIR", folder := str(tmp_path_factory.mktemp("locks")))
+    monkeypatch.setattr("tempfile.tempdir", folder)
 
 
 def names(cli, tmp_path, *options):
@@ -85,6 +94,27 @@ def test_runs_go_to_the_least_busy_gpu(tmp_path, monkeypatch):
         for _ in range(2):
             with attempt._placed(job, 2) as second:
                 assert (first[1], second[1]) == ("cuda:0", "cuda:1")
+
+
+def test_runs_of_separate_worker_processes_are_spread_over_the_gpus():
+    code = "from rainbowx.sweep.attempt import _least_busy as b\nwith b(range(2)) as g: print(g)"
+    with attempt._least_busy(range(2)) as first:
+        assert (first, int(subprocess.check_output([sys.executable, "-c", code]))) == (0, 1)
+
+
+def test_a_folder_that_stays_locked_is_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(attempt, "LOCK_WAIT_SECONDS", 0)
+    (job,) = plan_sweep(tmp_path, [("env.game", "pong")], [], {}, [], [])
+    with RunFolder(job.folder.path).locked():
+        failure = attempt.attempt(job, tmp_path, 1, lambda: False)
+    assert "in use" in failure.reason and not failure.bad_input
+
+
+def test_a_worker_that_lacks_the_working_folder_starts_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("distributed.get_worker", lambda: SimpleNamespace(address="there"))
+    (job,) = plan_sweep(tmp_path, [("env.game", "pong")], [], {}, [], [])
+    failure = pools._attempt_on_worker(job, tmp_path / "project", "key")
+    assert f"cannot see {tmp_path / 'project'}" in failure.reason and not job.folder.path.exists()
 
 
 def test_failures_are_listed_and_bad_input_is_not_retried(cli, tmp_path):

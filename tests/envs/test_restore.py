@@ -70,7 +70,7 @@ def test_a_useless_snapshot_falls_back_on_the_whole_episode(monkeypatch):
         state, expected = pool.state(), trace(pool, 30)
         digests.clear()
         assert pool.restore(state) == []
-        assert len(digests) == 2  # One for each attempt.
+        assert len(digests) == 3  # One for each attempt, and one for the state that the pool keeps.
         assert trace(pool, 30) == expected
 
 

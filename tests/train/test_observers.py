@@ -40,13 +40,13 @@ def returns(rows):
 
 
 class Crash(Callback):
-    """Dies some way after a checkpoint."""
+    """Dies some way after a checkpoint, and cannot save again."""
 
     def on_step(self, trainer):
         if trainer.step == 100:
             trainer.save()
         if trainer.step == 200:
-            raise ZeroDivisionError
+            trainer.loop.advance = lambda _: 1 / 0
 
 
 @pytest.fixture

@@ -202,8 +202,8 @@ def test_the_saved_policy_is_the_trained_one_with_its_centre(tmp_path):
 def test_vectors_are_centred_and_ranged_by_the_warmup(tmp_path):
     loop = train(configure(**CARTPOLE, **{"learning.warmup_steps": 248}), tmp_path).loop
     seen = rx.load_policy(tmp_path).network.input(torch.from_numpy(loop.replay.sample(2048).obs))
-    np.testing.assert_allclose(seen.values.mean(0), 0, atol=0.1)
-    np.testing.assert_allclose(seen.values.amax(0) - seen.values.amin(0), 2, atol=0.3)
+    np.testing.assert_allclose(seen.mean(0), 0, atol=0.1)
+    np.testing.assert_allclose(seen.amax(0) - seen.amin(0), 2, atol=0.3)
 
 
 def test_a_new_run_starts_from_saved_weights_and_replay(cartpole_run, tmp_path):

@@ -18,6 +18,7 @@ from rainbowx.envs.gymnasium.loading import Maker, find_maker
 from rainbowx.envs.gymnasium.spaces import FrameConverter, count_actions, decode_action
 from rainbowx.envs.interface import Arrays, EnvFactory, ObservationSpec, StepResult
 from rainbowx.envs.settings import GymSettings
+from rainbowx.envs.workers.serial import close_env
 from rainbowx.errors import InputError
 
 MAX_RECORD_STEPS = 1_000_000
@@ -36,10 +37,12 @@ def gym_factory(settings: GymSettings, render: bool) -> EnvFactory:
         raise InputError(
             f"Cannot make '{settings.id}'{given}: {type(error).__name__}: {reason}"
         ) from error
-    with env:
+    try:
         actions = count_actions(env.action_space)
         converter = FrameConverter(env.observation_space, settings)
         pace = env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
+    finally:
+        close_env(env)
     shape, dtype = converter.frame_shape, converter.dtype
     spec = ObservationSpec(settings.history, shape, dtype, actions, converter.image)
     return EnvFactory(settings, spec, float(pace), partial(SingleGymEnv, maker, settings))

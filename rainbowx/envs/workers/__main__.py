@@ -23,7 +23,7 @@ PARENT_CHECK_SECONDS = 1.0
 def main(parent: int, calls_descriptor: int, results_descriptor: int, memory: int) -> None:
     # The parent may still want a checkpoint after a signal to the whole process group. Unlike
     # SIG_IGN, a handler is not passed on to the programs that an environment starts.
-    for number in STOP_SIGNALS:
+    for number in {*STOP_SIGNALS, signal.SIGHUP}:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     if hasattr(os, "SCHED_BATCH"):
@@ -33,12 +33,15 @@ def main(parent: int, calls_descriptor: int, results_descriptor: int, memory: in
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     for descriptor in (calls_descriptor, results_descriptor, memory):
         os.set_inheritable(descriptor, False)
-    with (
-        suppress(BrokenPipeError, EOFError),  # Either means that the parent has gone.
-        os.fdopen(calls_descriptor, "rb") as calls,
-        os.fdopen(results_descriptor, "wb") as results,
-    ):
-        _serve(calls, results, memory)
+    try:
+        with (
+            suppress(BrokenPipeError, EOFError),  # Either means that the parent has gone.
+            os.fdopen(calls_descriptor, "rb") as calls,
+            os.fdopen(results_descriptor, "wb") as results,
+        ):
+            _serve(calls, results, memory)
+    except RunError as error:  # Closing failed, and the parent no longer listens.
+        sys.exit(f"warning: {error}")
 
 
 def _serve(calls: BinaryIO, results: BinaryIO, memory: int) -> None:

@@ -1,7 +1,9 @@
 """The environments that one process steps, one after another."""
 
+import sys
 import traceback
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,8 +121,9 @@ class SerialEnvs:
         return [env.render() for env, chosen in zip(self._envs, wanted, strict=True) if chosen]
 
     def close(self) -> None:
-        while self._envs:
-            self._envs.pop().close()
+        with ExitStack() as stack:
+            while self._envs:
+                stack.callback(close_env, self._envs.pop())
 
     def _shift_stacks(self, source: int, target: int) -> None:
         """Drop every stack's oldest frame in one copy. The newest frames must then be written."""
@@ -147,6 +150,16 @@ class SerialEnvs:
         state = (self._seed_states[i] * 6364136223846793005 + 1442695040888963407) % 2**64
         self._seed_states[i] = state
         return state >> 33
+
+
+def close_env(env: Any) -> None:
+    """A failure to close becomes a RunError, unless it would hide the error that led here."""
+    unwinding = sys.exception()
+    try:
+        env.close()
+    except Exception as error:
+        if unwinding is None:
+            raise describe_failure(error) from error
 
 
 def describe_failure(error: Exception) -> RunError:
