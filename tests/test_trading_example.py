@@ -91,6 +91,12 @@ def test_a_column_without_prices_is_named(trading, table, tmp_path, low, cause):
         trading.read_prices(tmp_path / "a.csv")
 
 
+def test_an_empty_file_is_named(trading, tmp_path):
+    (tmp_path / "a.csv").touch()
+    with pytest.raises(ValueError, match=r"a\.csv does not start with"):
+        trading.read_prices(tmp_path / "a.csv")
+
+
 def test_the_agent_takes_no_normalisation_from_the_default_preset(trading):
     network = load_config(EXAMPLE / "trading.yaml").network
     assert not (network.layer_norm or network.centered or network.ranged)

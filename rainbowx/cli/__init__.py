@@ -16,6 +16,7 @@ from time import monotonic
 from rainbowx import __version__
 from rainbowx.cli.parser import Parser
 from rainbowx.errors import InputError, RunError
+from rainbowx.system.privacy import hide_secrets
 from rainbowx.train.signals import Interrupted, catching_signals
 
 COMMANDS = (
@@ -67,11 +68,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _stop(128 + signal.SIGPIPE)
     except OSError as error:
         return _stop(1, f"error: {error}")
+    except (MemoryError, RuntimeError) as error:
+        # Torch has no class for a failure of the CPU's allocator.
+        if isinstance(error, RuntimeError) and "can't allocate memory" not in str(error):
+            raise
+        return _stop(
+            1, "error: The memory has run out. Lower the batch size or the network's size."
+        )
 
 
 def _stop(code: int, message: str = "") -> int:
     """Print the message, though either stream may be closed, full or hung up."""
-    for stream, text in ((sys.stdout, ""), (sys.stderr, message and f"{message}\n")):
+    for stream, text in ((sys.stdout, ""), (sys.stderr, message and f"{hide_secrets(message)}\n")):
         if stream is not None:
             try:
                 print(text, end="", file=stream, flush=True)

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import re
 from argparse import ArgumentTypeError, Namespace
 from argparse import _ActionsContainer as ParserOrGroup
 from collections.abc import Callable
@@ -89,7 +90,8 @@ def parse_setting(assignment: str) -> tuple[str, Any]:
 
     key, equals, text = assignment.partition("=")
     if not equals or not key.strip():
-        raise InputError(f"A setting is written key=value, not '{assignment}'.")
+        start = re.split(r"(?<=[: ])", key)[0]  # The rest may be a secret.
+        raise InputError(f"A setting is written key=value, not '{start}'.")
     return key.strip(), parse_yaml(text, f"The value of {key}")
 
 

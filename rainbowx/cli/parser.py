@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from rainbowx.errors import did_you_mean
+from rainbowx.system.privacy import hide_secrets
 
 
 class Parser(argparse.ArgumentParser):
@@ -16,7 +17,7 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         wrong = re.search(r"(?:invalid choice: '|unrecognized arguments: )([^' =]+)", message)
         hint = did_you_mean(wrong[1], _words(self)) if wrong else ""
-        super().error(f"{message}.{hint}")
+        super().error(f"{hide_secrets(message)}.{hint}")
 
 
 def _words(parser: argparse.ArgumentParser) -> Iterator[str]:

@@ -11,6 +11,7 @@ def run(args: Namespace) -> None:
     from rainbowx.config.loading import load_config
     from rainbowx.config.presets import opening_comment, shipped_presets
     from rainbowx.config.text import format_yaml
+    from rainbowx.system.privacy import hide_secrets
 
     shipped = shipped_presets()
     if not args.names:
@@ -18,7 +19,7 @@ def run(args: Namespace) -> None:
         for name in shipped:
             print(f"{name:<{width}}  {opening_comment(name)[0]}")
         return
-    settings = load_config(*args.names).model_dump(mode="json")
+    settings = hide_secrets(load_config(*args.names).as_given())
     for name in args.names:
         for line in opening_comment(name) if name in shipped else ():
             print(f"# {line}")

@@ -8,6 +8,7 @@ from rainbowx.config.fields import (
     Count,
     Custom,
     NonNegative,
+    NonPositive,
     Positive,
     PositiveCount,
     Schedule,
@@ -18,12 +19,14 @@ from rainbowx.config.fields import (
     UnitInterval,
     at_most_one,
     constant,
+    read_switch,
 )
 
 Dueling = Literal["none", "separate", "shared"]
 Priority = Literal["error", "loss"]
 ClipScope = Literal["global", "tensor"]
 Precision = Literal["float32", "bfloat16"]
+ReturnBound = Annotated[float, Field(ge=-1e15, le=1e15)]
 DecayRate = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -105,7 +108,7 @@ class NetworkSettings(Section):
     @field_validator("dueling", mode="before")
     @classmethod
     def _read_switch(cls, value: Any) -> Any:
-        if value is None or isinstance(value, bool):
+        if (value := read_switch(value)) is None or isinstance(value, bool):
             return "separate" if value else "none"
         return value
 
@@ -126,9 +129,9 @@ class CategoricalReturns(Section):
     kind: Literal["categorical"] = "categorical"
     atoms: Annotated[int, Field(ge=2, le=1024)] = 51
     """Points of the support."""
-    v_min: float = -10.0
+    v_min: ReturnBound = -10.0
     """The lowest return."""
-    v_max: float = 10.0
+    v_max: ReturnBound = 10.0
     """The highest return."""
     spacing: Literal["even", "log"] = "even"
     """`log` spaces the atoms evenly in sign(z)·ln(1 + |z|), and starts with the mass near 0."""
@@ -191,7 +194,7 @@ class MunchausenBootstrap(Section):
     """The policy's temperature."""
     alpha: UnitInterval = 0.9
     """Scales the bonus."""
-    floor: Annotated[float, Field(le=0)] = -1.0
+    floor: NonPositive = -1.0
     """The lower bound that tau × log-policy is clipped to."""
     bonus_from: Literal["target", "online"] = "target"
     """The network whose policy gives the bonus."""

@@ -1,13 +1,17 @@
 """The building blocks of the schema: sections, slots, counts and schedules."""
 
+import os
 import re
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import reduce
 from math import exp
+from numbers import Integral, Real
 from operator import or_
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -21,7 +25,9 @@ from pydantic import (
 )
 
 from rainbowx.errors import did_you_mean
+from rainbowx.system.privacy import hide_secrets, shareable
 
+MAX_DEPTH = 32
 IMPORT_PATH = r"^[\w.]+:[\w.]+$"
 _COUNT = re.compile(r"(\d[\d_]*(?:\.\d+)?(?:e\+?\d{1,2})?)\s*([km]?)", re.IGNORECASE)
 
@@ -40,11 +46,45 @@ def parse_count(value: Any) -> Any:
     return Decimal(match[1].replace("_", "")) * {"": 1, "k": 10**3, "m": 10**6}[match[2].lower()]
 
 
+def read_switch(value: Any) -> Any:
+    """People write yes, no, on and off for true and false."""
+    words = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+    return words.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _storable(value: Any, depth: int = 0) -> Any:
+    """An argument for a user's code, in the types that come back from YAML as they went in."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, Mapping):
+        return {_storable(key): _storable(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_storable(item, depth + 1) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, Integral) else float(value)
+    if isinstance(value, str | os.PathLike):
+        return str.__str__(os.fspath(value))
+    raise ValueError(
+        f"a run cannot store a {type(value).__name__}. Use numbers, text, lists, tuples and dicts"
+    )
+
+
+def _check_float32(value: float) -> float:
+    if value and not 1e-38 <= abs(value) <= 1e38:
+        raise ValueError("its size should be from 1e-38 to 1e38, to fit in a float32")
+    return value
+
+
+Argument = Annotated[Any, AfterValidator(lambda value: _storable(value))]
 Count = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(parse_count)]
 PositiveCount = Annotated[int, Field(gt=0, le=10**15), BeforeValidator(parse_count)]
 Size = Annotated[int, Field(gt=0, le=65_536), BeforeValidator(parse_count)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0), AfterValidator(_check_float32)]
+NonNegative = Annotated[float, Field(ge=0), AfterValidator(_check_float32)]
+NonPositive = Annotated[float, Field(le=0), AfterValidator(_check_float32)]
 UnitInterval = Annotated[float, Field(ge=0, le=1)]
 Unit = Literal["steps", "updates"]
 
@@ -70,15 +110,35 @@ class Section(BaseModel):
             for key, value in values.items()
         }
 
+    def model_dump(self, *, mode: str = "python", **options: Any) -> dict[str, Any]:
+        """The settings as a dict. JSON is what gets shared, so that mode hides private values."""
+        settings = super().model_dump(**options)
+        return shareable(settings) if mode == "json" else settings
+
+    def as_given(self) -> dict[str, Any]:
+        """The settings to store as YAML, with the arguments for users' code as they were given."""
+        return _with_lists(self.model_dump())
+
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        return hide_secrets(dict(super().__repr_args__())).items()
+
     def arguments(self, *without: str) -> dict[str, Any]:
         """The settings as keyword arguments for the part that they describe."""
         return self.model_dump(exclude={"kind", *without})
+
+
+def _with_lists(value: Any) -> Any:
+    """The schema's own tuples are written as plain lists."""
+    if isinstance(value, dict) and ":" not in value.get("kind", ""):
+        return {k: item if k.endswith("kwargs") else _with_lists(item) for k, item in value.items()}
+    return list(map(_with_lists, value)) if isinstance(value, tuple) else value
 
 
 class Custom(Section):
     """Your own class or function. Every other key is passed to it as a keyword argument."""
 
     model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Argument]
     kind: Annotated[str, Field(pattern=IMPORT_PATH)]
     """Its import path, as `module:name`."""
 

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from rainbowx.config.merging import Settings, merge, normalise
+from rainbowx.config.merging import AtariId, Settings, merge, normalise
 from rainbowx.config.messages import explain
 from rainbowx.config.migrations import migrate
 from rainbowx.config.presets import Layer, PresetName, flatten, layers, stack_presets
 from rainbowx.config.schema import Config
+from rainbowx.envs.atari.games import id_protocol
 from rainbowx.errors import InputError
+from rainbowx.system.privacy import require_unhidden
 
 if TYPE_CHECKING:  # It imports NumPy, which the answer to a typo should not wait for.
     from rainbowx.envs.interface import ObservationSpec
@@ -52,7 +54,14 @@ def resolve(
     if spec is not None:
         stack = [_adapt(layer.settings, spec) if layer.is_agent else layer for layer in stack]
 
+    if protocol := _id_protocol(flatten(stack)):
+        # It overrides a shipped agent's, and gives way to what the user has set.
+        stack = [
+            Layer(merge([layer.settings, protocol])) if layer.is_agent else layer for layer in stack
+        ]
+
     config = validate(flatten(stack))
+    require_unhidden(config.model_dump())
     if spec is not None and not spec.image and (wrong := list(config.image_settings())):
         raise InputError(
             f"{config.env.name} gives vectors of {spec.frame_shape[0]} numbers, "
@@ -74,8 +83,13 @@ def validate(settings: Mapping[str, Any]) -> Config:
 
 def amend(config: Config, overrides: Iterable[tuple[str, Any]]) -> Config:
     """`config` with some settings changed."""
-    changes = (normalise({key: value}) for key, value in overrides)
-    return validate(merge([config.model_dump(mode="json"), *changes]))
+    changes = [normalise({key: value}) for key, value in overrides]
+    return validate(merge([config.as_given(), _id_protocol(merge(changes)), *changes]))
+
+
+def _id_protocol(settings: Settings) -> Settings:
+    game = env.get("game") if isinstance(env := settings.get("env"), dict) else None
+    return {"env": {"game": game, **id_protocol(game)}} if isinstance(game, AtariId) else {}
 
 
 def _probe(env: Settings) -> "ObservationSpec":

@@ -5,14 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any
 
-from rainbowx.config.fields import Slot
+from rainbowx.config.fields import MAX_DEPTH, Slot
 from rainbowx.config.schema import all_fields
 from rainbowx.envs.atari.games import is_atari_id
 from rainbowx.errors import InputError
 
 Settings = dict[str, Any]
 
+_SCHEMA_KEYS = {key for key, _ in all_fields()}
 _SLOT_KEYS = {key for key, field in all_fields() if Slot in map(type, field.metadata)}
+
+
+class AtariId(str):
+    """A game that was given as `env.id`, and so comes with that id's protocol."""
 
 
 def normalise(settings: Mapping[Any, Any]) -> Settings:
@@ -26,7 +31,7 @@ def normalise(settings: Mapping[Any, Any]) -> Settings:
     env = nested.get("env")
     if isinstance(env, dict):
         if isinstance(env.get("id"), str) and is_atari_id(env["id"]):
-            env["game"] = env.pop("id")
+            env["game"] = AtariId(env.pop("id"))
         if env.get("game") and "id" in env:
             raise InputError("Give env.game or env.id, not both.")
     return nested
@@ -51,9 +56,16 @@ def _merge_pair(earlier: Any, later: Any, key: str = "") -> Any:
         later = {"kind": later}
     if not isinstance(later, Mapping):
         return later
+    if key.count(".") > MAX_DEPTH:
+        raise InputError(f"{key:.40}... is nested more than {MAX_DEPTH} deep.")
     merged = dict(earlier) if isinstance(earlier, dict) else {}
-    # The settings of one kind mean nothing to another. In kwargs, `kind` is the user's word.
-    if "kwargs" not in key and "kind" in later and merged.get("kind") not in (None, later["kind"]):
+    # The settings of one kind mean nothing to another. In an argument, `kind` is the user's word.
+    if (
+        key in _SCHEMA_KEYS
+        and "kwargs" not in key
+        and "kind" in later
+        and merged.get("kind") not in (None, later["kind"])
+    ):
         merged = {}
     switches_env = ("id" in later and "game" in merged) or (later.get("game") and "id" in merged)
     if key == "env" and switches_env:

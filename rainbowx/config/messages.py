@@ -8,6 +8,7 @@ from rainbowx.config.fields import Section, kind_of
 from rainbowx.config.run import AtariEnv, GymEnv
 from rainbowx.config.schema import Config, all_fields, sections_in
 from rainbowx.errors import did_you_mean
+from rainbowx.system.privacy import hide_secrets
 
 
 def tag_of(section: type[Section]) -> str | None:
@@ -30,10 +31,10 @@ def explain(error: ValidationError) -> str:
             head, reason = f"{key}: ", _unknown(key, section, siblings)
         elif finding["type"] == "missing":
             head, reason = f"{key}: ", "it needs a value"
-        elif isinstance(value, dict):
+        elif isinstance(value, dict | list | tuple):
             head = f"{key}: " if key else ""
         else:
-            head = f"{key} = {value!r:.80}: "
+            head = f"{key} = {hide_secrets({key: value})[key]!r:.80}: "
         if finding["type"] == "literal_error":
             reason += "." + did_you_mean(str(value), finding["ctx"]["expected"].split("'")[1::2])
         if finding["type"] == "model_type":

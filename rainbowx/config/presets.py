@@ -25,6 +25,7 @@ from rainbowx.errors import InputError, did_you_mean
 from rainbowx.system.paths import user_path
 
 PresetName = str | os.PathLike[str]
+MAX_FILES = 100
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,12 @@ def is_agent(name: PresetName) -> bool:
 
 
 def stack_presets(
-    names: Iterable[PresetName], folder: Path = Path(), extended_by: tuple[Path, ...] = ()
+    names: Iterable[PresetName], extended_by: tuple[Path, ...] = (), read: list[Path] | None = None
 ) -> list[Layer]:
     """The layers of several presets in order, without the agents that later ones replace."""
     stack: list[Layer] = []
     for name in names:
-        added = layers(name, folder, extended_by)
+        added = layers(name, extended_by, read)
         if any(layer.is_agent for layer in added):
             given = [layer for layer in stack if not layer.is_agent]
             stack = [_without_agent(layer) for layer in given]
@@ -79,18 +80,28 @@ def flatten(stack: Iterable[Layer]) -> Settings:
 
 
 def layers(
-    name: PresetName, folder: Path = Path(), extended_by: tuple[Path, ...] = ()
+    name: PresetName, extended_by: tuple[Path, ...] = (), read: list[Path] | None = None
 ) -> list[Layer]:
-    """The layers of one preset: first what it extends, then itself. A file is found in `folder`."""
-    shipped = shipped_presets()
+    """The layers of one preset: first what it extends, then itself.
+
+    Args:
+        name: A shipped preset, or a file beside the one that extends it.
+        extended_by: The files that led to this one, each of which extends the next.
+        read: All the files that have been read on the way. This one is added.
+    """
+    shipped, read = shipped_presets(), read or []
+    folder = extended_by[-1].parent if extended_by else Path()
     path = shipped[name] if name in shipped else folder / user_path(name)
     if not path.exists():
         raise InputError(
             f"There is no preset or file '{name}'.{did_you_mean(str(name), shipped)} "
             "`rainbowx presets` lists the presets."
         )
-    if path.resolve() in extended_by:
+    if any(map(path.samefile, extended_by)):
         raise InputError(f"{path} extends itself.")
+    read.append(path)
+    if len(read) > MAX_FILES:
+        raise InputError(f"{read[0]} extends more than {MAX_FILES} files, counting repeats.")
     settings = read_yaml(path)
     try:
         settings = migrate(settings)
@@ -98,7 +109,7 @@ def layers(
         raise InputError(f"In {path}:\n{error}") from None
     extends, is_overlay = settings.pop("extends", None) or [], settings.pop("overlay", False)
     bases = map(str, extends if isinstance(extends, list) else [extends])
-    stack = stack_presets(bases, path.parent, (*extended_by, path.resolve()))
+    stack = stack_presets(bases, (*extended_by, path), read)
     stack.append(Layer(normalise(settings)))
     if name in shipped and not is_overlay:
         return [replace(layer, is_agent=True) for layer in stack]

@@ -1,11 +1,22 @@
 """The settings of what surrounds the agent: environments, evaluation, logs and checkpoints."""
 
+import os
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rainbowx.config.dataclass_fields import fields_of
-from rainbowx.config.fields import Count, Positive, PositiveCount, Section, Size, Unit, UnitInterval
+from rainbowx.config.fields import (
+    Argument,
+    Count,
+    Positive,
+    PositiveCount,
+    Section,
+    Size,
+    Unit,
+    UnitInterval,
+    read_switch,
+)
 from rainbowx.envs.settings import AtariSettings, GymSettings
 
 
@@ -27,7 +38,7 @@ if TYPE_CHECKING:
 else:
     # A config may leave the game open, and its keyword arguments must be storable as YAML.
     _AtariFields = fields_of(AtariSettings, game=(str | None, None))
-    _GymFields = fields_of(GymSettings, kwargs=(dict[str, JsonValue], {}))
+    _GymFields = fields_of(GymSettings, kwargs=(dict[str, Argument], {}))
 
 
 class AtariEnv(_Env, _AtariFields):  # type: ignore[misc]
@@ -45,7 +56,7 @@ class AtariEnv(_Env, _AtariFields):  # type: ignore[misc]
 class GymEnv(_Env, _GymFields):  # type: ignore[misc]
     """A Gymnasium environment with discrete actions."""
 
-    eval_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    eval_kwargs: dict[str, Argument] = Field(default_factory=dict)
     """Keyword arguments that are added to `kwargs`, or replace them, in evaluation."""
 
     @property
@@ -75,7 +86,7 @@ class Evaluation(Section):
     """Keep the noisy layers' noise on."""
     max_steps: PositiveCount | None = None
     """Truncate each episode after this many steps, if the environment has not done so before."""
-    states: Count = 500
+    states: Annotated[Count, Field(le=1_000_000)] = 500
     """The number of held-out states on which mean Q is logged. A random policy collects them."""
     max_share: Positive | None = None
     """The most steps of evaluation for each step of training. Above that fraction, periodic
@@ -89,12 +100,12 @@ class Evaluation(Section):
 class Wandb(Section):
     """Weights & Biases."""
 
-    project: str = "rainbowx"
-    """The project that the run belongs to."""
-    group: str | None = None
-    """The group that the run belongs to."""
-    name: str | None = None
-    """The run's name. With none, it is the name of the run folder."""
+    project: str = Field(default_factory=lambda: os.environ.get("WANDB_PROJECT") or "rainbowx")
+    """The project that the run belongs to. `WANDB_PROJECT` changes the default."""
+    group: str | None = Field(default_factory=lambda: os.environ.get("WANDB_RUN_GROUP") or None)
+    """The group that the run belongs to. `WANDB_RUN_GROUP` changes the default."""
+    name: str | None = Field(default_factory=lambda: os.environ.get("WANDB_NAME") or None)
+    """The run's name. With none, it is the folder's name. `WANDB_NAME` changes the default."""
 
 
 class Log(Section):
@@ -116,6 +127,7 @@ class Log(Section):
     @field_validator("wandb", mode="before")
     @classmethod
     def _read_switch(cls, value: Any) -> Any:
+        value = read_switch(value)
         return ({} if value else None) if isinstance(value, bool) else value
 
 

@@ -62,7 +62,7 @@ def _env_id(name: str, value: Any) -> str:
 
 def _keywords(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
-        raise InputError(f"{name} must map names to values, not {value!r}.")
+        raise InputError(f"{name} must map names to values.")
     return dict(value)
 
 

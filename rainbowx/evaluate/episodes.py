@@ -15,6 +15,7 @@ from rainbowx.config.schema import Config
 from rainbowx.config.seeds import Stream, derive
 from rainbowx.envs.pool import EnvPool
 from rainbowx.envs.settings import AtariSettings, EnvSettings, GymSettings
+from rainbowx.system.privacy import shareable
 
 MAX_ENVIRONMENTS = 32
 GYM_STEP_LIMIT = 100_000
@@ -43,7 +44,7 @@ class Protocol:
 
     def describe(self) -> dict[str, Any]:
         """A flat dict for JSON, without the settings that matter only in training."""
-        env = asdict(self.env)
+        env = shareable(asdict(self.env))
         for name in ("reward_clip", "life_terminal", "max_steps"):
             env.pop(name, None)
         return {**env, "epsilon": self.epsilon, "noise": self.noise, "max_steps": self.max_steps}

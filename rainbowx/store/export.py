@@ -19,6 +19,7 @@ from rainbowx.store.files import write_atomically
 from rainbowx.store.models import SavedModel
 
 OPSET = 18
+NOT_FOR_ACTING = {"kwargs", "eval_kwargs", "count", "workers"}
 
 
 class _Greedy(nn.Module):
@@ -77,7 +78,7 @@ def export_onnx(model: SavedModel, path: Path, trust_code: bool = False) -> None
     program.model.metadata_props.update(
         rainbowx=__version__,
         step=str(model.step),
-        env=json.dumps(model.config.env.model_dump(mode="json")),
+        env=json.dumps(model.config.env.model_dump(mode="json", exclude=NOT_FOR_ACTING)),
     )
     write_atomically(path, program.model_proto.SerializeToString())
 

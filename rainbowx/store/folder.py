@@ -22,6 +22,7 @@ from rainbowx.errors import InputError
 from rainbowx.store.files import DamagedFileError, set_aside, write_atomically, writing
 from rainbowx.store.migrations import current_version, migrate
 from rainbowx.system.paths import user_path
+from rainbowx.system.privacy import as_json, hide_secrets
 
 # The settings that cannot change what has been learned so far.
 FREE_ON_RESUME = re.compile(
@@ -98,15 +99,8 @@ class RunFolder:
     def check(self, config: Config) -> None:
         """Refuse a folder that holds anything but a run that `config` may continue."""
         if self.config.exists():
-            before, after = (c.model_dump(mode="json") for c in (self.read_config(), config))
-            changes = [
-                f"  {key}: {json.dumps(old)} there, {json.dumps(new)} here"
-                for key, old, new in differences(before, after)
-                if not FREE_ON_RESUME.fullmatch(key)
-            ]
-            if changes:
-                lead = f"{self.path} holds a run with a different config. Choose another --out."
-                raise InputError("\n".join([lead, *changes]))
+            lead = f"{self.path} holds a run with a different config. Choose another --out."
+            require_same_run(self.read_config(), config, lead)
         for part in (self.record, self.metrics, self.model, self.best, self.checkpoints):
             if part.exists() and not self.config.exists():
                 raise InputError(f"{part} exists, but is not of a run that can be continued.")
@@ -177,7 +171,7 @@ class RunFolder:
             return RunFolder(mkdtemp(prefix=f"{self.path.name}-rescued-", dir=parent))
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.config, format_yaml(config.model_dump(mode="json")).encode())
+        write_atomically(self.config, format_yaml(config.as_given()).encode())
 
     def write_record(self, record: dict[str, Any]) -> None:
         if self.record.exists() and not self.progress():
@@ -199,6 +193,22 @@ def dated_folder(config: Config) -> Path:
             if not path.exists():
                 raise InputError(f"Cannot make {path}: {error.strerror}.") from None
     return path
+
+
+def comparable(config: Config) -> dict[str, Any]:
+    """The settings as JSON values. Secrets are hidden, so a run may resume with a new key."""
+    return as_json(hide_secrets(config.model_dump()))
+
+
+def require_same_run(before: Config, after: Config, lead: str) -> None:
+    """Refuse, with `lead` and the differences, settings that cannot continue the run."""
+    changes = [
+        f"  {key}: {json.dumps(old)} there, {json.dumps(new)} here"
+        for key, old, new in differences(comparable(before), comparable(after))
+        if not FREE_ON_RESUME.fullmatch(key)
+    ]
+    if changes:
+        raise InputError("\n".join([lead, *changes]))
 
 
 def differences(before: Any, after: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:

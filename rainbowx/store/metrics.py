@@ -12,6 +12,7 @@ from typing import Any
 
 from rainbowx.errors import InputError
 from rainbowx.store.files import DamagedFileError, set_aside, write_atomically, writing
+from rainbowx.system.privacy import shareable
 
 Row = dict[str, Any]
 REQUIRED_KEYS = {"episode": ["return"], "train": [], "eval": ["mean", "returns", "protocol"]}
@@ -82,6 +83,9 @@ def read_metrics(path: Path) -> list[Row]:
         except ValueError as error:
             if line.endswith(b"\n"):
                 raise DamagedFileError(path, f"line {number}: {error}") from None
+    for row in rows:
+        if isinstance(row, dict) and "protocol" in row:  # Version 1 kept private values there.
+            row["protocol"] = shareable(row["protocol"])
     return rows
 
 

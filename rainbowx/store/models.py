@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -14,13 +15,15 @@ from rainbowx.agent.learner import DivergedError
 from rainbowx.agent.policy import Policy
 from rainbowx.config.loading import validate
 from rainbowx.config.schema import Config
+from rainbowx.config.text import format_yaml, parse_yaml
 from rainbowx.device.backends import find_device
 from rainbowx.envs.interface import ObservationSpec
 from rainbowx.errors import InputError
 from rainbowx.nets.network import Network
 from rainbowx.store.files import read_arrays, write_arrays
-from rainbowx.store.folder import require_trust
+from rainbowx.store.folder import FREE_ON_RESUME, RunFolder, differences, require_trust
 from rainbowx.store.snapshots import find_model
+from rainbowx.system.privacy import as_json, hidden_keys, hide_private, require_unhidden
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class SavedModel:
     def policy(self, device: str = "cpu", trust_code: bool = False) -> Policy:
         kinds = (self.config.network.encoder.kind, self.config.returns.kind)
         require_trust([kind for kind in kinds if ":" in kind], self.path, trust_code)
+        require_unhidden(self.config.model_dump(include={"network", "returns"}))
         with torch.random.fork_rng([]):
             policy = build_policy(self.config, self.spec)
         self.load_into(policy.network)
@@ -54,8 +58,25 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
     weights, details = read_arrays(path, "model")
     spec = details["observations"]
     spec |= {"frame_shape": tuple(spec["frame_shape"]), "dtype": np.dtype(spec["dtype"])}
-    config = validate(details["config"])
+    exact = details.get("config_yaml")
+    settings = parse_yaml(exact, str(path)) if exact else details["config"]
+    config = _with_private_values(validate(settings), path)
     return SavedModel(path, config, ObservationSpec(**spec), details["step"], weights)
+
+
+def _with_private_values(config: Config, path: Path) -> Config:
+    """A model's config, with the hidden values of the run that it lies in, if it is that run's."""
+    ours = config.as_given()
+    if hidden := tuple(f"{key}." for key in hidden_keys(ours)):
+        folder = path.resolve().parent
+        with suppress(InputError):
+            run = RunFolder(folder.parent if folder.name == "snapshots" else folder).read_config()
+            changed = (key for key, _, _ in differences(as_json(ours), as_json(run.as_given())))
+            if all(
+                f"{key}.".startswith(hidden) or FREE_ON_RESUME.fullmatch(key) for key in changed
+            ):
+                return run.model_copy(update={"steps": config.steps, "updates": config.updates})
+    return config
 
 
 def load_policy(
@@ -75,11 +96,14 @@ def load_policy(
 def write_model(
     path: Path, network: Network, config: Config, spec: ObservationSpec, step: int
 ) -> None:
+    settings = hide_private(config.as_given())
     details = {
-        "config": config.model_dump(mode="json"),
+        "config": as_json(settings),
         "observations": {**asdict(spec), "dtype": spec.dtype.name},
         "step": step,
     }
+    if details["config"] != settings:
+        details["config_yaml"] = format_yaml(settings)
     write_arrays(path, "model", finite_arrays(network.state_dict()), details)
 
 

@@ -15,6 +15,7 @@ from rainbowx.config.schema import Config
 from rainbowx.config.text import parse_yaml
 from rainbowx.errors import InputError
 from rainbowx.store.folder import RunFolder
+from rainbowx.system.privacy import HIDDEN, as_json, hide_secrets, is_home
 
 MAX_RUNS = 10_000
 MAX_NAME_LENGTH = 120
@@ -83,7 +84,7 @@ def plan_sweep(
         config = amend(variant, seeding)
         job = _job(out, config, choice, BASELINE if ablations else "")
         # Some file systems ignore case.
-        for key in (config.model_dump_json(), job.name.lower()):
+        for key in (repr(config.model_dump()), job.name.lower()):
             if jobs.setdefault(key, job) is not job:
                 raise InputError(f"{jobs[key].name} and {job.name} would be the same run.")
     return list({id(job): job for job in jobs.values()}.values())
@@ -110,7 +111,7 @@ def _configure(choice: Mapping[str, str], presets: Sequence[str], overrides: Set
         stack = _stack(presets, choice["preset"]) if "preset" in choice else presets
         config, _ = resolve(stack, [*overrides, *settings])
     except InputError as error:
-        where = ", ".join(f"{key}={text}" for key, text in choice.items())
+        where = ", ".join(f"{key}={text}" for key, text in _shown(choice).items())
         raise InputError(f"With {where}: {error}" if where else str(error)) from None
     if not config.env.name:
         raise InputError("Say what to train on, as in --games pong breakout or --env CartPole-v1.")
@@ -124,10 +125,24 @@ def _stack(presets: Sequence[str], varied: str) -> list[str]:
     return sorted(stack, key=lambda name: not is_agent(name)) if is_agent(varied) else stack
 
 
+def _shown(choice: Mapping[str, str]) -> dict[str, str]:
+    """The values for names and labels: no secret, and of a home path only the file's name."""
+    hidden = {key: HIDDEN if _has_secret(key, text) else text for key, text in choice.items()}
+    return {key: Path(text).name if is_home(text) else text for key, text in hidden.items()}
+
+
+def _has_secret(key: str, text: str) -> bool:
+    setting = {key: text if key == "preset" else parse_yaml(text, f"The value of {key}")}
+    return as_json(hide_secrets(setting)) != as_json(setting)
+
+
 def _job(out: Path, config: Config, choice: Mapping[str, str], plain_label: str) -> Job:
-    parts = [text if key == "preset" else f"{key}={text}" for key, text in choice.items()]
-    plain = "-".join([config.env.name, *parts])
-    name = re.sub(r"[^\w.=+-]+|^[.-]+", "_", plain, flags=re.ASCII)[:MAX_NAME_LENGTH]
+    given, parts = (
+        [text if key == "preset" else f"{key}={text}" for key, text in values.items()]
+        for values in (choice, _shown(choice))
+    )
+    plain, shown = ("-".join([config.env.name, *each]) for each in (given, parts))
+    name = re.sub(r"[^\w.=+-]+|^[.-]+", "_", shown, flags=re.ASCII)[:MAX_NAME_LENGTH]
     if name != plain:
         name = f"{name.strip('_')}-{zlib.crc32(plain.encode(errors='replace')):08x}".lstrip(".-")
     label = ", ".join(parts) or plain_label

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import resource
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -29,7 +30,7 @@ def cpu_budget() -> int:
 
 
 def free_memory_bytes() -> int:
-    """The memory that can still be taken, within the machine's and any container's limit."""
+    """The memory that can still be taken, within the limits of machine, container and process."""
     free = [psutil.virtual_memory().available]
     for folder in _cgroups("memory"):
         limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
@@ -39,6 +40,8 @@ def free_memory_bytes() -> int:
             # The file cache is left out, since the kernel gives it back on demand.
             used = sum(usage.get(key, 0) for key in ("anon", "shmem", "total_rss"))
             free.append(int(limit[0]) - used)
+    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        free.append(address_space - psutil.Process().memory_info().vms)
     return min(free)
 
 

@@ -22,12 +22,13 @@ from rainbowx.device.backends import open_backend, torch_settings
 from rainbowx.envs.pool import probe
 from rainbowx.errors import InputError, RunError
 from rainbowx.evaluate.episodes import Protocol, held_states, mean_best_value, play_episodes
-from rainbowx.store.checkpoint import read_checkpoint, write_checkpoint, write_state
-from rainbowx.store.folder import RunFolder, dated_folder
+from rainbowx.store.checkpoint import write_checkpoint, write_state
+from rainbowx.store.folder import RunFolder, comparable, dated_folder
 from rainbowx.store.metrics import MetricsWriter, Row
 from rainbowx.store.models import write_model
 from rainbowx.system.machine import describe_machine
 from rainbowx.train.callbacks import Callback, Notifier
+from rainbowx.train.initial import check_initial_model, resumable_checkpoint
 from rainbowx.train.journal import Journal, Window
 from rainbowx.train.loop import Loop
 from rainbowx.train.memory import MemoryWatch
@@ -35,6 +36,7 @@ from rainbowx.train.observers import build_observers
 from rainbowx.train.recovery import finish_step
 from rainbowx.train.resources import split_cpu, training_envs
 from rainbowx.train.signals import Interrupted, StopSignals
+from rainbowx.train.sizes import check_sizes
 
 MEMORY_CHECK_STEPS = 1_000
 
@@ -90,24 +92,20 @@ class Trainer:
         with ExitStack() as stack:
             self.folder = folder = RunFolder(dated_folder(config) if out is None else out)
             stack.enter_context(folder.locked(new=out is None))
-            folder.check(config)
-            saved = read_checkpoint(folder.checkpoints)
-            if saved is None and folder.has_metrics():
-                raise InputError(
-                    f"{folder.path} holds a run, but {folder.checkpoints} has no checkpoint to "
-                    "continue from. To start from its weights, set initial.model and a new --out."
-                )
+            saved = resumable_checkpoint(folder, config)
             details = saved.details if saved else {}
-            if saved:
-                folder.check_budget(config, details["progress"]["step"])
+            spec = probe(config.env.settings(evaluation=True))
+            check_sizes(config, spec, self.device.type == "cpu")
             threads = details["threads"] if details.get("device") == self.device.type else None
             self.cpu = split_cpu(config, self.device.type == "cuda", threads)
             stack.enter_context(torch_settings(self.cpu.threads, self.device, config.deterministic))
             envs = stack.enter_context(training_envs(config, self.cpu))
+            if spec != envs.spec:
+                raise InputError("env.eval_kwargs must not change the observations or the actions.")
+            if saved is None:
+                check_initial_model(config, spec)
             self.loop = Loop(config, envs, backend, saved)
             self.resumed_from = self.step if saved else None
-            if probe(config.env.settings(evaluation=True)) != envs.spec:
-                raise InputError("env.eval_kwargs must not change the observations or the actions.")
             if not folder.is_finished(config):
                 folder.write_config(config)
             writer = MetricsWriter(folder.metrics, details.get("rows", 0), self.step)
@@ -189,6 +187,7 @@ class Trainer:
         checkpoint = self.loop.checkpoint()
         details = {
             **checkpoint.details,
+            "config": comparable(self.config),
             "unfinished_actions": self._unfinished_actions,
             "rows": journal.writer.rows,
             "seconds": journal.seconds,

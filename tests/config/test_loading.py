@@ -69,7 +69,7 @@ def test_tasks_by_short_or_long_name():
 
 
 def test_the_environment_chooses_the_defaults():
-    assert load_config(overrides={"env.id": "ALE/MsPacman-v5"}) == pong(**{"env.game": "MsPacman"})
+    assert load_config(overrides={"env.id": "PongNoFrameskip-v4"}) == pong()
     rainbow = load_config("rainbow", overrides={"env.id": "CartPole-v1"})
     assert (rainbow.network.encoder.kind, rainbow.returns.kind) == ("mlp", "categorical")
 

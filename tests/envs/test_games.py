@@ -44,9 +44,12 @@ def test_a_bad_name_is_explained(name, message):
 
 def test_only_ale_s_ids_are_atari():
     assert all(
-        map(is_atari_id, ["ALE/Pong-v5", "PongNoFrameskip-v4", "ale_py:Pong-v4", "ALE/X-v5"])
+        map(
+            is_atari_id,
+            ["ALE/Pong-v5", "PongNoFrameskip-v4", "ale_py:PongNoFrameskip-v0", "ALE/X-v5"],
+        )
     )
-    assert not any(map(is_atari_id, ["CartPole-v1", "Blackjack-v1", "mine:Pong-v4", "My/Pong-v0"]))
+    assert not any(map(is_atari_id, ["CartPole-v1", "Blackjack-v0", "mine:Pong-v4", "My/Pong-v0"]))
 
 
 def test_settings_are_checked_without_heavy_imports():

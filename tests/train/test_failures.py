@@ -8,7 +8,6 @@ import signal
 import stat
 import sys
 import time
-from itertools import count
 
 import numpy as np
 import psutil
@@ -182,7 +181,11 @@ def test_a_callback_fails(event, whole, tmp_path):
 def test_the_reader_of_the_output_goes_away(whole, tmp_path, monkeypatch):
     reader, writer = os.pipe()
 
-    with pytest.raises(BrokenPipeError), open(writer, "w") as pipe, monkeypatch.context() as patch:
+    with (
+        pytest.raises(BrokenPipeError),
+        os.fdopen(writer, "w") as pipe,
+        monkeypatch.context() as patch,
+    ):
         patch.setattr(sys, "stdout", pipe)
         train(fragile(), tmp_path, Console([]), At150(lambda _: os.close(reader)))
     assert_resumes(tmp_path, whole, 160)
@@ -307,13 +310,12 @@ def test_the_projected_memory_is_right_for_many_environments(monkeypatch):
 
     def fill(replay, watch=None):
         shape, zeros = (replay.envs, 4, 84, 84), np.zeros(replay.envs)
-        for step in count():
+        for step in range(599):
             obs, next_obs = (np.broadcast_to(frames[step + i], shape) for i in (0, 1))
             replay.add(obs, zeros, zeros, next_obs, zeros, zeros)
             if watch is not None:
                 watch.check()
-            if step == 598:
-                return replay
+        return replay
 
     single = fill(rx.Replay(10**6))
     need = (single.nbytes - single.spare_bytes) / len(single) * 10**6

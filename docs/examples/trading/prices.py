@@ -1,5 +1,6 @@
 """Daily prices, from a CSV file or from the GOOG sample that matplotlib ships."""
 
+from csv import Error as CsvError
 from math import inf
 
 import pandas as pd
@@ -24,7 +25,10 @@ def read_prices(
         table = pd.DataFrame(get_sample_data("goog.npz")["price_data"])
     else:
         decoding = {"encoding": "utf-8-sig", "encoding_errors": "replace"}
-        table = pd.read_csv(csv, sep=None, engine="python", dtype=str, **decoding)
+        try:
+            table = pd.read_csv(csv, sep=None, engine="python", dtype=str, **decoding)
+        except CsvError:
+            raise ValueError(f"{csv} does not start with a line of column names.") from None
         table = _parse(csv, table, date_format, decimal, thousands)
     table = table.set_index("date").sort_index()
     if table.index.has_duplicates:

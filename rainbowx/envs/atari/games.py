@@ -1,9 +1,11 @@
 """The names of the Atari games, known without loading the emulator."""
 
 import re
+import sys
 from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec, module_from_spec
+from typing import Any
 
 from rainbowx.errors import InputError, did_you_mean
 
@@ -12,7 +14,7 @@ TWO_PLAYER_GAMES = frozenset({"combat", "joust", "maze_craze", "warlords"})
 
 _SPELLING = re.compile(
     r"(?P<module>ale_py:)?(?P<namespace>ALE/)?(?P<game>.*?)"
-    r"(?:(?:NoFrameskip|Deterministic)?-v(?P<version>\d+))?",
+    r"(?:(?P<skip>NoFrameskip|Deterministic)?-v(?P<version>\d+))?",
     re.IGNORECASE | re.DOTALL,
 )
 
@@ -36,13 +38,32 @@ def resolve_game(name: str) -> str:
 
 
 def is_atari_id(env_id: str) -> bool:
-    """Whether a Gymnasium id is one of ALE's: ``ALE/Pong-v5``, ``PongNoFrameskip-v4``..."""
+    """Whether our own emulator stands in for an id: ``ALE/Pong-v5``, ``PongNoFrameskip-v4``...
+
+    A bare name such as ``Tetris-v0`` may be anybody's, and ALE's own skip frames at random.
+    """
+    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
+    if env_id in registry and "ale_py" not in str(registry[env_id].entry_point):
+        return False
     parts = _parse(env_id)
-    if parts["module"] or parts["namespace"]:
-        return True
-    # A namespace or a module of somebody else's may well have a Pong of its own.
-    plain = parts["game"].isalnum() and parts["version"] in ("0", "4", "5")
-    return plain and _key(parts["game"]) in _games()
+    return bool(
+        parts["namespace"] or (parts["skip"] and parts["game"].isalnum() and game_of(env_id))
+    )
+
+
+def game_of(env_id: str) -> str | None:
+    """The game that an id is named after, if any."""
+    return _games().get(_key(_parse(env_id)["game"]))
+
+
+def id_protocol(env_id: str) -> dict[str, Any]:
+    """The settings that one of ALE's ids fixes. NoFrameskip leaves frame skipping to the agent."""
+    parts = _parse(env_id)
+    sticky = 0.0 if parts["skip"] and parts["version"] != "0" else 0.25
+    protocol = {"sticky": sticky, "max_frames": 108_000, "full_action_set": False}
+    if parts["skip"] == "Deterministic" and game_of(env_id) == "space_invaders":
+        return protocol | {"frame_skip": 3}
+    return protocol if parts["skip"] == "NoFrameskip" else protocol | {"frame_skip": 4}
 
 
 def _parse(name: str) -> re.Match[str]:

@@ -20,6 +20,7 @@ from rainbowx.envs.interface import Arrays, EnvFactory, ObservationSpec, StepRes
 from rainbowx.envs.settings import GymSettings
 from rainbowx.envs.workers.serial import close_env
 from rainbowx.errors import InputError
+from rainbowx.system.privacy import hide_secrets, require_unhidden, scrub
 
 MAX_RECORD_STEPS = 1_000_000
 DEFAULT_FRAMES_PER_SECOND = 30
@@ -27,22 +28,22 @@ DEFAULT_FRAMES_PER_SECOND = 30
 
 def gym_factory(settings: GymSettings, render: bool) -> EnvFactory:
     """Make the environment once, to check its arguments and to read its spaces."""
+    require_unhidden({"env.kwargs": settings.kwargs})
     maker = find_maker(settings, render)
     try:
         env = maker()
     except Exception as error:
         # Gymnasium repeats the whole specification after a TypeError's own message.
         reason = str(error).partition(" was raised from the environment creator")[0]
-        given = f" with {dict(settings.kwargs)}" if settings.kwargs else ""
-        raise InputError(
-            f"Cannot make '{settings.id}'{given}: {type(error).__name__}: {reason}"
-        ) from error
+        given = f" with {hide_secrets(settings.kwargs)}" if settings.kwargs else ""
+        cause = f"{type(error).__name__}: {scrub(reason, settings.kwargs)}"
+        raise InputError(f"Cannot make '{settings.id}'{given}: {cause}") from error
     try:
         actions = count_actions(env.action_space)
         converter = FrameConverter(env.observation_space, settings)
         pace = env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
     finally:
-        close_env(env)
+        close_env(env, settings)
     shape, dtype = converter.frame_shape, converter.dtype
     spec = ObservationSpec(settings.history, shape, dtype, actions, converter.image)
     return EnvFactory(settings, spec, float(pace), partial(SingleGymEnv, maker, settings))

@@ -8,6 +8,7 @@ import gymnasium
 from gymnasium.envs.registration import find_highest_version, parse_env_id
 from gymnasium.wrappers import TimeLimit
 
+from rainbowx.envs.atari.games import game_of
 from rainbowx.envs.settings import GymSettings
 from rainbowx.errors import InputError, did_you_mean
 from rainbowx.system.import_paths import import_object, import_user_module
@@ -34,6 +35,8 @@ def find_maker(settings: GymSettings, render: bool) -> Maker:
     spec = gymnasium.registry.get(name) or gymnasium.registry.get(_newest(name))
     if spec is None:
         hint = did_you_mean(name, [*attributes, *gymnasium.registry])
+        if not module_name and (game := game_of(name)):
+            hint = f" Name your own as module:{name}, or the Atari game with --game {game}."
         raise InputError(f"Unknown environment '{settings.id}'.{hint}")
     options = {"disable_env_checker": True, **settings.kwargs, **mode}
     if settings.max_steps is not None:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rainbowx.envs.interface import Arrays, EnvFactory, SingleEnv
-from rainbowx.envs.settings import AtariSettings
+from rainbowx.envs.settings import AtariSettings, EnvSettings
 from rainbowx.envs.workers.buffers import RESET, SKIP, StepBuffers
 from rainbowx.errors import InputError, RunError
+from rainbowx.system.privacy import scrub
 
 
 class Episode(NamedTuple):
@@ -65,7 +66,7 @@ class SerialEnvs:
         except InputError:
             raise
         except Exception as error:
-            raise describe_failure(error) from error
+            raise describe_failure(error, self._factory.settings) from error
 
     def open(self) -> None:
         self._envs.extend(self._factory.make() for _ in self.indices)
@@ -123,7 +124,7 @@ class SerialEnvs:
     def close(self) -> None:
         with ExitStack() as stack:
             while self._envs:
-                stack.callback(close_env, self._envs.pop())
+                stack.callback(close_env, self._envs.pop(), self._factory.settings)
 
     def _shift_stacks(self, source: int, target: int) -> None:
         """Drop every stack's oldest frame in one copy. The newest frames must then be written."""
@@ -152,21 +153,22 @@ class SerialEnvs:
         return state >> 33
 
 
-def close_env(env: Any) -> None:
+def close_env(env: Any, settings: EnvSettings) -> None:
     """A failure to close becomes a RunError, unless it would hide the error that led here."""
     unwinding = sys.exception()
     try:
         env.close()
     except Exception as error:
         if unwinding is None:
-            raise describe_failure(error) from error
+            raise describe_failure(error, settings) from error
 
 
-def describe_failure(error: Exception) -> RunError:
+def describe_failure(error: Exception, settings: EnvSettings | None = None) -> RunError:
     """An environment's exception as one of ours, with the place where it was raised."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{frame.filename}, line {frame.lineno}"
-    return RunError(f"An environment failed with {type(error).__name__}: {error} ({place}).")
+    message = scrub(str(error), getattr(settings, "kwargs", {}))
+    return RunError(f"An environment failed with {type(error).__name__}: {message} ({place}).")
 
 
 def _clipped(reward: float, clip: float | str) -> float:
