@@ -1,5 +1,7 @@
 """When work is recorded, when it is not, and what the user is told."""
 
+from threading import Thread
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from rainbowx import _kernels, kernels
 from rainbowx.agent.actor import Actor
 from rainbowx.device import tape
-from rainbowx.device.backends import CudaBackend, TapedBackend
+from rainbowx.device.backends import Backend, CudaBackend, TapedBackend
+from rainbowx.device.executor import MOST_PATIENCE_CALLS, WORTHWHILE_REPLAYS, Executor
 from rainbowx.learning.advantage import AdvantageLearning
 from rainbowx.learning.bootstrap import Double
 from rainbowx.learning.decay import Decaying
@@ -144,6 +147,66 @@ def test_work_that_keeps_changing_is_seldom_recorded_until_it_settles():
     assert backend.recordings == recordings + 1
 
 
+class Scaling:
+    def __init__(self):
+        self.x, self.factor = torch.ones(1), 1.0
+
+    def prepare(self):
+        pass
+
+    def __call__(self):
+        return self.x * self.factor
+
+
+def test_the_wait_before_a_recording_doubles_up_to_a_limit_and_ends_once_the_work_has_settled():
+    work, backend = Scaling(), CountingBackend()
+    executor = Executor(work, backend, use_kernels=False)
+
+    def eager_calls_after_a_change():
+        work.factor += 1
+        before, calls = backend.recordings, 0
+        while backend.recordings == before and calls < 2 * MOST_PATIENCE_CALLS:
+            assert executor().item() == work.factor
+            calls += 1
+        return calls - 1
+
+    waits = [eager_calls_after_a_change() for _ in range(11)]
+    assert waits == [min(2**changes - 1, MOST_PATIENCE_CALLS) for changes in range(11)]
+    for _ in range(WORTHWHILE_REPLAYS):
+        executor()
+    assert eager_calls_after_a_change() == 0
+
+
+def test_a_part_that_counts_its_calls_is_recorded_again_after_a_change():
+    learner = build_learner(
+        SMALL, bootstrap=CapturableRule(), device=(backend := CountingBackend())
+    )
+    update(learner, 2)
+    learner.optimizer.clip = 1.0
+    update(learner, 3)
+    assert backend.recordings == 2
+
+
+@pytest.mark.parametrize("calls_before", [0, 1], ids=["recording", "replay"])
+def test_no_thread_moves_a_tensor_to_shared_memory_while_the_work_reads_it(calls_before):
+    sharers = []
+
+    class Interrupted(Scaling):
+        def __call__(self):
+            for sharer in sharers:
+                sharer.start()
+                sharer.join(0.2)
+            return torch.tensor(self.x.is_shared())
+
+    executor = Executor(work := Interrupted(), Backend(), use_kernels=False)
+    for _ in range(calls_before):
+        executor()
+    sharers.append(Thread(target=work.x.share_memory_))
+    assert not executor()
+    sharers[0].join()
+    assert work.x.is_shared()
+
+
 def test_ordinary_training_records_once():
     learner = build_learner(SMALL, device=(backend := CountingBackend()))
     for _ in range(3):
@@ -194,7 +257,7 @@ def test_it_says_how_the_update_runs(settings, expected):
         ("a gradient hook on a large weight", "a hook on objective.online.network.head.hidden.1"),
         ("a hook on all modules", "a hook is registered for all modules"),
         ("cumulative batch norm", "its momentum is None"),
-        ("Tanh for a ReLU", "the convolutions do not suit them"),
+        ("Tanh for a ReLU", "some convolutions do not suit them"),
     ],
 )
 def test_it_names_what_slows_the_update(change, expected):
