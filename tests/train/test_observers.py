@@ -124,6 +124,14 @@ def test_a_dashboard_that_is_turned_on_late_gets_the_earlier_rows(tmp_path):
     assert events(tmp_path, "episode/return") == returns(rows)
 
 
+def test_episodes_that_end_together_all_reach_tensorboard(tmp_path):
+    settings = {**CARTPOLE, "env": {"count": 4, "max_steps": 4}, "log.tensorboard": True}
+    train(tmp_path, settings)
+    rows = train(tmp_path, settings | {"steps": 288})
+    steps = [step for step, _ in events(tmp_path, "episode/return")]
+    assert steps[:5] == [16, 17, 18, 19, 32] and len(set(steps)) == len(returns(rows)) == 72
+
+
 def test_closing_the_live_window_does_not_stop_training(tmp_path, monkeypatch):
     sizes, show = [], VideoWindow.show
 

@@ -12,6 +12,8 @@ from rainbowx.report.dashboards import Media, TensorBoard, WeightsAndBiases
 from rainbowx.store.metrics import Row, read_metrics
 from rainbowx.train.callbacks import Callback, TrainerView
 
+Dashboard = TensorBoard | WeightsAndBiases
+
 SAMPLE_FRAMES = 5
 TENSORBOARD_VIDEO_SECONDS = 20
 """TensorBoard plays only GIFs, and keeps them in memory."""
@@ -22,18 +24,19 @@ class DashboardLogger(Callback[TrainerView]):
         log, folder = trainer.config.log, trainer.folder.path
         settings = trainer.config.model_dump(mode="json")
         rows = read_metrics(trainer.folder.metrics)
-        self._row_count = len(rows)
-        self._dashboards: list[TensorBoard | WeightsAndBiases] = []
+        self._row_count, self._episode_step = len(rows), 0
+        self._dashboards: list[Dashboard] = []
         with ExitStack() as stack:
             if log.tensorboard:
-                events = TensorBoard(folder / "tensorboard", settings, len(rows), trainer.step)
+                last_step = trainer.step and trainer.step + trainer.config.env.count - 1
+                events = TensorBoard(folder / "tensorboard", settings, len(rows), last_step)
                 self._dashboards.append(stack.enter_context(closing(events)))
             if log.wandb:
                 run = WeightsAndBiases(folder, settings, len(rows), log.wandb)
                 self._dashboards.append(stack.enter_context(closing(run)))
             for dashboard in self._dashboards:
                 for index in range(dashboard.next_row, len(rows)):
-                    dashboard.send(index, rows[index], Media())
+                    self._send_to(dashboard, index, rows[index], Media())
             self._stack = stack.pop_all()
 
     def on_episode(self, trainer: TrainerView, row: Row) -> None:
@@ -59,8 +62,15 @@ class DashboardLogger(Callback[TrainerView]):
 
     def _send(self, row: Row, media: Media) -> None:
         for dashboard in self._dashboards:
-            dashboard.send(self._row_count, row, media)
+            self._send_to(dashboard, self._row_count, row, media)
         self._row_count += 1
+
+    def _send_to(self, dashboard: Dashboard, index: int, row: Row, media: Media) -> None:
+        if isinstance(dashboard, TensorBoard) and row["kind"] == "episode":
+            # It shows one value a step, so episodes that end together take the following steps.
+            self._episode_step = max(row["step"], self._episode_step + 1)
+            row = row | {"step": self._episode_step}
+        dashboard.send(index, row, media)
 
 
 def _sample_frames(trainer: TrainerView) -> Image:
