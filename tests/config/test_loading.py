@@ -100,7 +100,7 @@ def test_the_environment_chooses_the_defaults():
         ({"steps": 100}, "longer than the budget"),
         ({"steps": None}, "never end"),
         ({"replay.capacity": 10}, "cannot hold a return"),
-        ({"returns.v_min": 200}, "below v_max"),
+        ({"returns.v_min": 200, "returns.v_max": 30}, "below v_max"),
         ({"bootstrap": "munchausen"}, "categorical returns hold probabilities"),
         ({"bootstrap": "munchausen", "returns": "scalar"}, "set learning.advantage=0"),
         ({"target": "none"}, "double needs a target network"),

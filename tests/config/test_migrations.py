@@ -25,10 +25,11 @@ READERS = {
 
 
 @pytest.mark.parametrize("reader", READERS)
-def test_version_1_gains_the_kernels_and_keeps_all_else(reader, tmp_path):
+def test_version_1_gains_the_new_settings_and_keeps_all_else(reader, tmp_path):
     stored = read_yaml(RUN / "config.yaml")
     assert stored["version"] == 1 and "kernels" not in stored
     config = READERS[reader](RUN, tmp_path)
+    stored["learning"]["normalize"] = False
     assert config.model_dump(mode="json") == stored | {"version": 2, "kernels": True}
 
 

@@ -42,7 +42,7 @@ def test_a_resumed_run_keeps_its_launches_and_is_saved_in_the_current_versions(r
     (first,) = json.loads(run.record.read_text())["sittings"]
     assert cli("train", "--resume", run.path, "--set", "kernels=false")[0] == 0
     record, state = json.loads(run.record.read_text()), header(newest_state(run))
-    assert (record["version"], state["version"], header(run.model)["version"]) == (2, 2, 1)
+    assert (record["version"], state["version"], header(run.model)["version"]) == (2, 2, 2)
     assert record["launches"] == state["details"]["launches"]
     assert record["launches"][0] == first and len(record["launches"]) == 2
     assert (run.read_config().version, run.read_config().kernels) == (2, False)

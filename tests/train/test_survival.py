@@ -236,7 +236,8 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_good_weights(period, 
     settings = {"env.kwargs.poison_after": 90, "checkpoint.period_seconds": period}
     with pytest.raises(DivergedError, match="not finite"):
         train(configure(**CORRIDOR, **settings, **{"returns.loss": "squared"}), tmp_path)
-    assert all(abs(weights).max() < 100 for weights in read_model(tmp_path).weights.values())
+    weights = read_model(tmp_path).policy().network.parameters()
+    assert all(tensor.abs().max() < 100 for tensor in weights)
 
 
 def test_an_evaluation_on_ctrl_c_is_not_part_of_the_resumed_run(tmp_path):
