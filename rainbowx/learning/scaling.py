@@ -5,7 +5,7 @@ to hold the returns that have been seen. When either changes, the output layers 
 keep the values that they give, as in PopArt (van Hasselt et al. 2016).
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from torch import Tensor
 from rainbowx.learning.returns import Categorical, Returns, spaced_atoms
 from rainbowx.nets.heads import Head
 from rainbowx.nets.linear import Linear
+from rainbowx.nets.network import Network
 
 UNIT_SLACK = 2.0
 """The unit is changed once it is off by this factor."""
@@ -22,9 +23,8 @@ MOST_UNITS = 200.0
 """The largest return, in units. It raises the unit where a few rewards dwarf the rest."""
 LEAST_MARGIN, NEW_MARGIN = 1.25, 1.6
 """An end of the support that is within the first factor of a return is moved to the second."""
-SUBDIVISIONS = 8
 NEW_ATOM_LOGIT = -3.0
-"""An atom beyond the old support starts at least this far below the old end's logit."""
+"""An atom that gets no mass from the old support starts at least this far below its neighbours."""
 
 
 class Remapping(NamedTuple):
@@ -86,8 +86,8 @@ class ReturnsFitter:
         self.returns, self.statistics = returns, statistics
         self._read()
 
-    def follow(self, heads: Iterable[Head]) -> None:
-        """Refit if that is due. `heads` are all that learn this return, online and target."""
+    def follow(self, online: Network, target: Network, sample: Callable[[], np.ndarray]) -> None:
+        """Refit if that is due. `sample` gives a batch of observations, to keep the values of."""
         if not self.statistics.count:
             return
         if not self._is_calibrated:
@@ -97,8 +97,9 @@ class ReturnsFitter:
             self._read()
         unit, ends = self._wanted()
         if (unit, ends) != (self._unit, self._ends):
-            remapping = refit(self.returns, unit, ends)
-            for head in set(heads):
+            typical = _mean_probabilities(online, sample()) if ends else None
+            remapping = refit(self.returns, unit, ends, typical)
+            for head in {online.head, target.head}:
                 remap_outputs(head, remapping)
             self._read()
 
@@ -121,12 +122,14 @@ class ReturnsFitter:
         self._ends = returns.support[[0, -1]].tolist() if isinstance(returns, Categorical) else []
 
 
-def refit(returns: Returns, unit: float, ends: list[float]) -> Remapping:
+def refit(
+    returns: Returns, unit: float, ends: list[float], typical: np.ndarray | None = None
+) -> Remapping:
     """Give `returns` another unit and other ends, in place."""
     assert returns.unit is not None
     if isinstance(returns, Categorical):
         support = spaced_atoms(returns.outputs, ends[0], ends[1], returns.spacing, unit)
-        remapping = regridding(returns.support.cpu(), support)
+        remapping = regridding(returns.support.cpu(), support, typical)
         returns.support.copy_(support)
     else:
         remapping = rescaling(returns.outputs, returns.unit.item() / unit)
@@ -155,24 +158,24 @@ def rescaling(outputs: int, factor: float) -> Remapping:
     return Remapping(factor * torch.eye(outputs), torch.zeros(outputs))
 
 
-def regridding(old: Tensor, new: Tensor) -> Remapping:
+def regridding(old: Tensor, new: Tensor, typical: np.ndarray | None = None) -> Remapping:
     """Logits on the atoms `new` for about the distribution that logits on the atoms `old` give.
 
-    The old atoms are subdivided, and each part goes to the new atoms beside it. A new atom gets the
-    mean logit of its parts, plus the log of their number.
+    Projecting a distribution is not linear in its logits. This is the linear map that is exact for
+    the `typical` probabilities, which by default are equal, and right to first order around them.
     """
-    old_atoms, new_atoms, count = old.double().numpy(), new.double().numpy(), len(old)
-    places = np.linspace(0, count - 1, SUBDIVISIONS * (count - 1) + 1)
-    parts = np.interp(places, np.arange(count), old_atoms)
-    shares = _interpolation(parts, new_atoms).T / SUBDIVISIONS
-    sizes = shares.sum(1)
-    empty = sizes == 0
-    sizes[empty] = 1
-    mix, offset = shares @ _interpolation(parts, old_atoms) / sizes[:, None], np.log(sizes)
+    old_atoms, new_atoms = old.double().numpy(), new.double().numpy()
+    probabilities = np.ones(len(old)) if typical is None else typical.astype(float).clip(1e-8)
+    shares = _interpolation(old_atoms, new_atoms).T * probabilities
+    masses = shares.sum(1)
+    empty = masses == 0
+    masses[empty] = 1
+    mix = shares / masses[:, None]
+    offset = np.log(masses) - mix @ np.log(probabilities)
     mix[empty] = _interpolation(new_atoms[empty], old_atoms)
     # A far atom moves the mean a lot, so its probability falls with the square of its distance.
     beyond = np.abs(new_atoms - new_atoms.clip(old_atoms[0], old_atoms[-1])) / np.ptp(old_atoms)
-    offset[empty] = NEW_ATOM_LOGIT - 2 * np.log1p(SUBDIVISIONS * beyond[empty])
+    offset[empty] = NEW_ATOM_LOGIT - 2 * np.log1p(len(old) * beyond[empty])
     return Remapping(torch.from_numpy(mix), torch.from_numpy(offset))
 
 
@@ -190,6 +193,12 @@ def remap_outputs(head: Head, remapping: Remapping) -> None:
             rows.copy_((mix @ rows.unflatten(1, (-1, len(mix)))).flatten(1, 2))
         if index == 0:  # The value stream's bias or, without dueling, every action's.
             layer.bias.view(-1, len(offset)).add_(offset)
+
+
+@torch.no_grad()
+def _mean_probabilities(network: Network, obs: np.ndarray) -> np.ndarray:
+    raw = network(torch.from_numpy(obs).to(next(network.head.parameters()).device))
+    return raw.softmax(-1).flatten(0, -2).mean(0).cpu().numpy()
 
 
 def _interpolation(points: np.ndarray, atoms: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The training loop: act, learn, step and store. It writes no files."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from fractions import Fraction
@@ -22,7 +22,6 @@ from rainbowx.device.crowding import CrowdWatch
 from rainbowx.envs.pool import EnvPool, Episode, Step
 from rainbowx.errors import InputError
 from rainbowx.learning.scaling import ReturnsFitter, RewardStatistics
-from rainbowx.nets.heads import Head
 from rainbowx.store.checkpoint import Checkpoint
 from rainbowx.store.models import finite_arrays, read_model
 from rainbowx.system.machine import cpu_budget
@@ -173,7 +172,8 @@ class Loop:
         if not learner.updates:
             self._begin_learning()
         if self._fitter:
-            self._fitter.follow(self._heads())
+            online, target = learner.objective.online.network, learner.objective.target.network
+            self._fitter.follow(online, target, lambda: self.replay.sample(INPUT_BATCH_SIZE).obs)
         for _ in range(at_most or owed):
             rate = self.scheduled(config.optimizer.learning_rate)
             # The first update also records or compiles, on one thread.
@@ -195,17 +195,8 @@ class Loop:
             self.learner.update_target()
 
         if config.initial.replay and self._fitter:
-            self._rewards.add_rewards(self._sampled_rewards())
-
-    def _heads(self) -> Iterator[Head]:
-        yield self.learner.objective.online.network.head
-        yield self.learner.objective.target.network.head
-
-    def _sampled_rewards(self) -> np.ndarray:
-        replay = self.replay
-        return np.concatenate(
-            [replay.sample(INPUT_BATCH_SIZE).reward for _ in range(INPUT_BATCHES)]
-        )
+            for _ in range(INPUT_BATCHES):
+                self._rewards.add_rewards(self.replay.sample(INPUT_BATCH_SIZE).reward)
 
     def _fit_input(self) -> None:
         layer = self.policy.network.input
