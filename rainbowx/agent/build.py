@@ -67,7 +67,6 @@ def build_policy(config: Config, spec: ObservationSpec) -> Policy:
     ):
         kind.follow_rewards()
     sigma = settings.sigma if settings.noisy else None
-    bytes_image = spec.image and spec.dtype == "uint8"
     network = Network(
         (spec.history, *spec.frame_shape),
         spec.actions,
@@ -78,7 +77,7 @@ def build_policy(config: Config, spec: ObservationSpec) -> Policy:
         kind.outputs,
         kind.cosines,
         config.ensemble.members,
-        settings.input_scale or (1 / 255 if bytes_image else 1),
+        input_scale(config, spec),
         settings.centered,
         settings.ranged,
     )
@@ -88,7 +87,12 @@ def build_policy(config: Config, spec: ObservationSpec) -> Policy:
         # The value stream's bias or, without dueling, every action's.
         bias = network.head.output.get_parameter("0.bias").detach()
         bias.view(-1, kind.outputs).add_(kind.initial_logits())
-    return Policy(network, kind, config.kernels, config.graphs)
+    return Policy(network, kind, config.kernels, config.graphs, spec)
+
+
+def input_scale(config: Config, spec: ObservationSpec) -> float:
+    """What multiplies the frames. By default it brings an image's bounds within ±1."""
+    return config.network.input_scale or 1 / max(map(abs, spec.bounds or (1,)))
 
 
 def replay_arguments(config: Config, spec: ObservationSpec) -> dict[str, Any]:
@@ -117,7 +121,7 @@ def build_replay(config: Config, spec: ObservationSpec) -> Replay:
 def build_learner(config: Config, policy: Policy, replay: Replay, backend: Backend) -> Learner:
     """The auxiliary tasks' weights are drawn from torch's global generator."""
     tasks = [_member_tasks(config, policy, tasks) for tasks in config.ensemble.tasks]
-    return Learner(
+    learner = Learner(
         policy.network,
         policy.returns,
         replay,
@@ -135,6 +139,8 @@ def build_learner(config: Config, policy: Policy, replay: Replay, backend: Backe
         compile=config.compile,
         seed=derive(config.seed, Stream.LEARNER),
     )
+    learner.policy.spec = policy.spec
+    return learner
 
 
 def _bootstrap(config: Config) -> bootstrap.Bootstrap:

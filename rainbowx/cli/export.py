@@ -20,13 +20,13 @@ def run(args: Namespace) -> None:
     require_extra("onnx", "rainbowx export")
     out = output_path(args.out, (".onnx",), "--out")
 
-    from rainbowx.store.export import export_onnx
+    from rainbowx.store.export import action_table, export_onnx
     from rainbowx.store.models import read_model
 
     model = read_model(path)
-    export_onnx(model, out, args.trust_code)
-    spec = model.spec
+    spec = export_onnx(model, out, args.trust_code)
+    actions = ", ".join(map(str, ("batch", *action_table(spec).shape[1:])))
     shape = ", ".join(map(str, (spec.history, *spec.frame_shape)))
     print(f"Wrote {out}")
     print(f"input    obs: {spec.dtype} [batch, {shape}]")
-    print(f"outputs  actions: int64 [batch]; values: float32 [batch, {spec.actions}]")
+    print(f"outputs  actions: int64 [{actions}]; values: float32 [batch, {spec.actions}]")

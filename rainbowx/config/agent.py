@@ -99,7 +99,8 @@ class NetworkSettings(Section):
     output_gain: Positive = 1.0
     """Scales the output layers' initial weights."""
     input_scale: Positive | None = None
-    """Multiplies observations. By default it is 1/255 for uint8 images, and 1 otherwise."""
+    """Multiplies observations. By default it brings an image's bounds within ±1, so it is 1/255 for
+    bytes. For vectors, and for images without bounds, it is 1."""
     centered: bool = False
     """Subtract the warm-up's mean observation from every input. It is saved with the model."""
     ranged: bool = False

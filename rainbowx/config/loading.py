@@ -19,8 +19,10 @@ if TYPE_CHECKING:  # It imports NumPy, which the answer to a typo should not wai
     from rainbowx.envs.interface import ObservationSpec
 
 DEFAULT_PRESET = "fast"
-LARGEST_UNRESIZED_PIXELS = 128
-SMALLEST_STRIDED_PIXELS = 36
+ATARI_LIKE_SIDES = range(36, 129)
+"""The sides of the images that the shipped agents' convolutions suit."""
+MIN_STACKED_SIDE = 16
+MAX_MAP_CELLS = 256
 
 
 def load_config(*presets: PresetName, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -65,7 +67,7 @@ def resolve(
     if spec is not None and not spec.image and (wrong := list(config.image_settings())):
         raise InputError(
             f"{config.env.name} gives vectors of {spec.frame_shape[0]} numbers, "
-            f"but images are needed by: {', '.join(wrong)}."
+            f"but images are needed by: {', '.join(wrong)}. env.layout can read a Box as an image."
         )
     return config, [os.fspath(name) for name in names]
 
@@ -95,7 +97,9 @@ def _id_protocol(settings: Settings) -> Settings:
 def _probe(env: Settings) -> "ObservationSpec":
     from rainbowx.envs.pool import probe  # NumPy and Gymnasium take a while to import.
 
-    decisive = {name: env[name] for name in ("id", "kwargs", "grey", "size") if name in env}
+    decisive = {
+        name: env[name] for name in ("id", "kwargs", "grey", "size", "layout") if name in env
+    }
     return probe(validate({"env": decisive}).env.settings())
 
 
@@ -105,14 +109,19 @@ def _adapt(agent: Settings, spec: "ObservationSpec") -> Layer:
     network = dict(agent.get("network", {}))
     convolves = network.get("encoder", {}).get("kind") != "mlp"
     if spec.image:
-        sides = spec.frame_shape[-2:]
-        env["history"] = 4
-        if max(sides) > LARGEST_UNRESIZED_PIXELS:
-            env["size"] = (84, 84)
-        elif min(sides) < SMALLEST_STRIDED_PIXELS and convolves:
-            network["encoder"] = {"kind": "conv", "layers": [[16, min(3, *sides), 1]]}
-        if spec.dtype != "uint8":
+        sides, is_pixels = spec.frame_shape[-2:], spec.bounds == (0, 255) and spec.dtype == "uint8"
+        is_stack = spec.reader is not None and len(getattr(spec.reader.space, "shape", ())) == 4
+        # A picture does not show motion. A small grid is usually the whole state.
+        if not is_stack and (is_pixels or min(sides) >= MIN_STACKED_SIDE):
+            env["history"] = 4
+        pools = network.get("encoder", {}).get("kind") == "impala"
+        is_large = max(sides) >= ATARI_LIKE_SIDES.stop and not pools
+        if convolves and (is_large or min(sides) < ATARI_LIKE_SIDES.start):
+            network["encoder"] = {"kind": "conv", "layers": _convolutions(sides)}
+        if not is_pixels:
             network["input_scale"] = None
+        if spec.bounds is None:
+            network |= {"centered": True, "ranged": True}
     elif convolves:
         network |= {"encoder": {"kind": "mlp"}, "input_scale": None, "centered": False}
     adapted = {**agent, "env": env, "network": network}
@@ -121,3 +130,16 @@ def _adapt(agent: Settings, spec: "ObservationSpec") -> Layer:
         adapted["returns"] = {k: v for k, v in returns.items() if k not in ("v_min", "v_max")}
     adapted["learning"] = {**agent.get("learning", {}), "normalize": True}
     return Layer(adapted, is_agent=True)
+
+
+def _convolutions(sides: tuple[int, ...]) -> list[list[int]]:
+    """Layers for an image of this size, with strides until the dense layer after them is small."""
+    small = min(sides) < ATARI_LIKE_SIDES.start
+    layers = [[16, min(3, *sides), 1]] if small else [[32, 8, 4], [32, 4, 2], [64, 3, 2]]
+    while True:
+        height, width = sides
+        for _, size, stride in layers:
+            height, width = ((side - size) // stride + 1 for side in (height, width))
+        if height * width <= MAX_MAP_CELLS or min(height, width) < 3:
+            return layers
+        layers.append([32 if small else 64, 3, 2])

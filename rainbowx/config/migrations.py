@@ -23,4 +23,6 @@ def migrate(settings: Mapping[str, Any]) -> dict[str, Any]:
         )
     if version == 1:
         migrated = {"kernels": True, **migrated, "version": 2}
+        if isinstance(env := migrated.get("env"), Mapping) and "id" in env:
+            migrated["env"] = {"layout": "version-1", **env}
     return migrated

@@ -12,5 +12,6 @@ Actions go down this chain, and frames, rewards and finished episodes come back 
       plays one action, and writes its new frame straight into the StepBuffers
 
 `EnvPool` is the trainer's interface, and `AtariVectorEnv` is Gymnasium's. `settings.py` says which
-environment to make, and `interface.py` says what a kind of environment has to provide.
+environment to make, and `interface.py` says what a kind of environment has to provide. Its
+`ObservationSpec` describes the spaces (`spaces.py`) and how they are read (`readers.py`).
 """

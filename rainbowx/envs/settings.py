@@ -15,6 +15,7 @@ from rainbowx.system.scalars import frame_size, is_number, whole_number
 
 __all__ = ["AtariSettings", "GymSettings"]
 
+Layout = Literal["auto", "vector", "channels-first", "channels-last", "version-1"]
 Check = Callable[[str, Any], Any]
 """Takes a setting's name and value. Returns the value in its standard form, or raises."""
 
@@ -58,6 +59,12 @@ def _env_id(name: str, value: Any) -> str:
     if not isinstance(value, str) or not value.strip():
         raise InputError(f"{name} must be a name such as 'CartPole-v1', not {value!r}.")
     return value.strip()
+
+
+def _layout(name: str, value: Any) -> str:
+    if value not in get_args(Layout):
+        raise InputError(f"{name} must be one of {', '.join(get_args(Layout))}, not {value!r}.")
+    return value
 
 
 def _keywords(name: str, value: Any) -> dict[str, Any]:
@@ -127,6 +134,8 @@ class GymSettings:
         grey: Convert colour images to grey.
         reward_clip: Clip each reward to this size, or to its `sign`. Scores are never clipped.
         max_steps: Steps after which an episode is truncated. It replaces the registered limit.
+        layout: Whether observations are read as vectors or as images, and where an image's channels
+            are. `auto` goes by the space. `version-1` is the rule of runs with that config version.
     """
 
     id: str = _setting(_env_id)
@@ -136,6 +145,7 @@ class GymSettings:
     grey: bool = _setting(_flag, default=False)
     reward_clip: float | Literal["sign"] | None = _setting(_reward_clip, default=None)
     max_steps: int | None = _setting(whole_number, default=None)
+    layout: Layout = _setting(_layout, default="auto")  # noqa: RUF009
 
     def __post_init__(self) -> None:
         _check_all(self)

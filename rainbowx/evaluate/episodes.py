@@ -47,7 +47,7 @@ class Protocol:
     def describe(self) -> dict[str, Any]:
         """A flat dict for JSON, without the settings that matter only in training."""
         env = shareable(asdict(self.env))
-        for name in ("reward_clip", "life_terminal", "max_steps"):
+        for name in ("reward_clip", "life_terminal", "max_steps", "layout"):
             env.pop(name, None)
         return {**env, "epsilon": self.epsilon, "noise": self.noise, "max_steps": self.max_steps}
 

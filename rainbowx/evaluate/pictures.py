@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 MIN_SIDE_PIXELS = 400
 BAR_PIXELS, MARGIN_PIXELS, FONT_PIXELS = 28, 8, 15
+MAX_GRID_VALUE = 15
 DARK, LIGHT = (24, 24, 24), (240, 240, 240)
 
 
@@ -32,9 +33,11 @@ def contact_sheet(rows: dict[str, np.ndarray]) -> Image.Image:
     """A captioned strip for each batch of frames, [N, H, W] or [N, C, H, W].
 
     The first batch sets the scale of all: 0 to 255 if it is of bytes, and otherwise its range.
+    A grid of small integers, which would be black on that scale, also gets its range.
     """
     first = next(iter(rows.values()))
-    low, high = (0, 255) if first.dtype == np.uint8 else (float(first.min()), float(first.max()))
+    is_pixels = first.dtype == np.uint8 and first.max() > MAX_GRID_VALUE
+    low, high = (0, 255) if is_pixels else (float(first.min()), float(first.max()))
     strips = []
     for caption, frames in rows.items():
         levels = ((frames.astype(float) - low) * 255 / (high - low or 1)).clip(0, 255).round()

@@ -11,9 +11,9 @@ from tqdm import tqdm
 from rainbowx.config.schema import Config
 from rainbowx.config.seeds import Stream, derive
 from rainbowx.device.backends import find_device, torch_settings
+from rainbowx.envs.interface import require_equal
 from rainbowx.envs.pool import probe
 from rainbowx.envs.settings import AtariSettings
-from rainbowx.errors import InputError
 from rainbowx.evaluate.episodes import Protocol, Scores, play_episodes, play_for
 from rainbowx.report.atari_scores import human_normalised, standard_game
 from rainbowx.store.models import SavedModel
@@ -35,9 +35,9 @@ def score(
     protocol, policy = Protocol.of(config), None
     if model is None:
         protocol = replace(protocol, epsilon=1.0, noise=False)
-    elif (spec := probe(protocol.env)) != model.spec:
-        raise InputError(f"{model.path} needs {model.spec}, but these settings give {spec}.")
     else:
+        lead = f"{model.path} needs other observations or actions than these settings give."
+        require_equal(model.spec.meaning(), probe(protocol.env).meaning(), lead)
         policy = model.policy(config.device, trust_code=True)
     env, described = protocol.env, protocol.describe()
     workers = config.env.workers

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from torch import Tensor, nn
 
 from rainbowx import __version__
 from rainbowx.agent.policy import Policy, member_values
+from rainbowx.envs import readers, spaces
+from rainbowx.envs.interface import ObservationSpec
 from rainbowx.errors import RunError
 from rainbowx.store.files import write_atomically
 from rainbowx.store.models import SavedModel
@@ -23,13 +26,16 @@ NOT_FOR_ACTING = {"kwargs", "eval_kwargs", "count", "workers"}
 
 
 class _Greedy(nn.Module):
-    def __init__(self, policy: Policy) -> None:
+    action_table: Tensor
+
+    def __init__(self, policy: Policy, actions: np.ndarray) -> None:
         super().__init__()
         self.policy = policy
+        self.register_buffer("action_table", torch.from_numpy(actions))
 
     def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         values = member_values(self.policy.network, self.policy.returns, obs).mean(0)
-        return values.argmax(-1), values
+        return self.action_table.index_select(0, values.argmax(-1)), values
 
 
 class _GatheredMaxPool(nn.Module):
@@ -50,9 +56,26 @@ class _GatheredMaxPool(nn.Module):
         return x
 
 
-def export_onnx(model: SavedModel, path: Path, trust_code: bool = False) -> None:
-    """Write a graph from `obs` [B, history, *frame_shape] to `actions` [B] and `values` [B, A]."""
-    greedy, spec = _Greedy(model.policy(trust_code=trust_code)).eval(), model.spec
+def action_table(spec: ObservationSpec) -> np.ndarray:
+    """int64 [A, ...]: each number's action. The parts of a tuple or a dict lie side by side."""
+
+    def join(actions: Any) -> np.ndarray:
+        if isinstance(actions, np.ndarray):
+            return actions.astype(np.int64)
+        parts = actions.values() if isinstance(actions, dict) else actions
+        return np.hstack([join(part).reshape(spec.actions, -1) for part in parts])
+
+    return join(spec.action(np.arange(spec.actions)))
+
+
+def export_onnx(model: SavedModel, path: Path, trust_code: bool = False) -> ObservationSpec:
+    """Write a graph from `obs` [B, history, *frame_shape] to `actions` and `values` [B, A].
+
+    Returns the spaces that it was written for.
+    """
+    policy = model.policy(trust_code=trust_code)
+    spec = policy.spec or model.spec
+    greedy = _Greedy(policy, action_table(spec)).eval()
     for name, module in list(greedy.named_modules()):
         if isinstance(module, nn.AdaptiveMaxPool2d) and isinstance(module.output_size, int):
             greedy.set_submodule(name, _GatheredMaxPool(module.output_size))
@@ -79,8 +102,11 @@ def export_onnx(model: SavedModel, path: Path, trust_code: bool = False) -> None
         rainbowx=__version__,
         step=str(model.step),
         env=json.dumps(model.config.env.model_dump(mode="json", exclude=NOT_FOR_ACTING)),
+        observations=json.dumps(spec.reader and readers.to_json(spec.reader)),
+        action_space=json.dumps(spaces.to_json(spec.action_space or spaces.Discrete(spec.actions))),
     )
     write_atomically(path, program.model_proto.SerializeToString())
+    return spec
 
 
 @contextmanager

@@ -21,9 +21,14 @@ def _rename_games(arrays: Arrays, details: Details) -> None:
     progress["episodes_after_warmup"] = progress.pop("games_after_warmup")
 
 
+def _add_unknown_spaces(arrays: Arrays, details: Details) -> None:
+    details["observations"] |= {"reader": None, "action_space": None}
+
+
 MIGRATIONS: dict[str, dict[int, list[Callable[[Arrays, Details], None]]]] = {
     "checkpoint": {1: [_rename_sittings, _rename_games]},
-    "model": {1: []},  # Version 2 may hold a fitted unit and support, which a reader must apply.
+    # Version 2 may also hold a fitted unit and support, which a reader must apply.
+    "model": {1: [_add_unknown_spaces]},
     "record": {1: [_rename_sittings]},
 }
 """For each format and old version, the steps that turn a file's contents into the next version.

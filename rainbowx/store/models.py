@@ -1,9 +1,10 @@
 """Model files: a network's weights, with all that is needed to rebuild its policy."""
 
+import logging
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,13 @@ from rainbowx.agent.learner import DivergedError
 from rainbowx.agent.policy import Policy
 from rainbowx.config.agent import CategoricalReturns
 from rainbowx.config.loading import validate
+from rainbowx.config.run import GymEnv
 from rainbowx.config.schema import Config
 from rainbowx.config.text import format_yaml, parse_yaml
 from rainbowx.device.backends import find_device
-from rainbowx.envs.interface import ObservationSpec
-from rainbowx.errors import InputError
+from rainbowx.envs.interface import ObservationSpec, require_equal
+from rainbowx.envs.pool import probe
+from rainbowx.errors import InputError, RunError
 from rainbowx.learning.returns import Categorical
 from rainbowx.learning.scaling import adopt
 from rainbowx.store.files import read_arrays, write_arrays
@@ -45,9 +48,27 @@ class SavedModel:
         require_trust([kind for kind in kinds if ":" in kind], self.path, trust_code)
         require_unhidden(self.config.model_dump(include={"network", "returns"}))
         with torch.random.fork_rng([]):
-            policy = build_policy(self.config, self.spec)
+            policy = build_policy(self.config, self._whole_spec(trust_code))
         self.load_into(policy)
         return policy.to(find_device(device))
+
+    def _whole_spec(self, trust_code: bool) -> ObservationSpec:
+        """A model of version 1 does not hold its environment's spaces, so that has to be made."""
+        env = self.config.env
+        if self.spec.action_space is not None or not isinstance(env, GymEnv):
+            return self.spec
+        try:
+            require_trust([env.id] if ":" in env.id else [], self.path, trust_code)
+            spec = probe(env.settings(evaluation=True))
+            require_equal(self.spec.meaning(), spec.meaning(), f"{env.id} has changed.")
+        except (InputError, RunError) as error:
+            logging.getLogger("rainbowx").warning(
+                "This model is too old to hold its action space, and its environment cannot be "
+                "asked, so its actions are numbered from 0. %s",
+                error,
+            )
+            return self.spec
+        return spec
 
     def load_into(self, policy: Policy) -> None:
         """Give `policy` this model's values, also if one follows the rewards and the other not."""
@@ -67,12 +88,11 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
     """A model file, or the latest model of a run folder."""
     path = find_model(Path(path))
     weights, details = read_arrays(path, "model")
-    spec = details["observations"]
-    spec |= {"frame_shape": tuple(spec["frame_shape"]), "dtype": np.dtype(spec["dtype"])}
+    spec = ObservationSpec.from_json(details["observations"])
     exact = details.get("config_yaml")
     settings = parse_yaml(exact, str(path)) if exact else details["config"]
     config = _with_private_values(validate(settings), path)
-    return SavedModel(path, config, ObservationSpec(**spec), details["step"], weights)
+    return SavedModel(path, config, spec, details["step"], weights)
 
 
 def _with_private_values(config: Config, path: Path) -> Config:
@@ -110,7 +130,7 @@ def write_model(
     settings = hide_private(config.as_given())
     details = {
         "config": as_json(settings),
-        "observations": {**asdict(spec), "dtype": spec.dtype.name},
+        "observations": spec.to_json(),
         "step": step,
     }
     if details["config"] != settings:

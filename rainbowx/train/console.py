@@ -1,6 +1,7 @@
 """What ``rainbowx train`` prints."""
 
 from collections.abc import Sequence
+from textwrap import shorten
 
 from rainbowx.config.run import AtariEnv
 from rainbowx.config.schema import Config
@@ -26,6 +27,7 @@ class Console(Callback):
         lines = {
             "preset": " + ".join(self._presets),
             "protocol": describe_protocol(config),
+            "spaces": shorten(str(trainer.loop.spec), 400),
             "network": f"{members}{config.network.encoder.kind} encoder, "
             f"{config.returns.kind} returns, {parameters:,} parameters",
             "budget": " or ".join(f"{n:,} {unit}" for unit, n in budgets.items() if n)

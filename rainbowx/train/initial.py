@@ -1,14 +1,13 @@
 """Starting a run from a checkpoint, or from the model or the replay of another run."""
 
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rainbowx.agent.build import build_replay, replay_arguments
+from rainbowx.agent.build import build_replay, input_scale, replay_arguments
 from rainbowx.config.loading import validate
 from rainbowx.config.schema import Config
-from rainbowx.envs.interface import ObservationSpec
+from rainbowx.envs.interface import ObservationSpec, require_equal
 from rainbowx.errors import InputError
 from rainbowx.replay import Replay, SnapshotError
 from rainbowx.store.checkpoint import REPLAY_FILE, Checkpoint, read_checkpoint, saved_checkpoints
@@ -43,27 +42,39 @@ def resumable_checkpoint(folder: RunFolder, config: Config) -> Checkpoint | None
     return saved
 
 
-def check_initial_model(config: Config, spec: ObservationSpec) -> None:
+def check_spaces(config: Config, spec: ObservationSpec, saved: Checkpoint | None) -> None:
     """Refuse weights that were made for other observations or actions, even if they would load."""
-    if config.initial.model:
+    if saved is not None:
+        lead = f"The spaces of {config.env.name} have changed since the checkpoint was saved."
+        require_equal(saved.replay.origin, _spaces(spec), lead)
+        saved.replay.origin.update(_origin(config) | _spaces(spec))
+    elif config.initial.model:
         model = read_model(config.initial.model)
         lead = f"initial.model: {model.path} was made for other observations or actions."
-        _require_equal(asdict(model.spec), asdict(spec), lead)
+        theirs, ours = (
+            its_spec.meaning() | {"network.input_scale": input_scale(its_config, its_spec)}
+            for its_config, its_spec in ((model.config, model.spec), (config, spec))
+        )
+        require_equal(theirs, ours, lead)
 
 
 def initial_replay(config: Config, spec: ObservationSpec) -> Replay:
     """The replay that `initial.replay` names, or else an empty one."""
-    name, origin = config.initial.replay, _origin(config) | {"actions": spec.actions}
+    name, origin = config.initial.replay, _origin(config) | _spaces(spec)
     if name is None:
         replay = build_replay(config, spec)
     else:
         replay, lead = _read_replay(user_path(name).absolute()), f"initial.replay: {name} was made"
-        _require_equal(replay.origin, origin, f"{lead} in another environment.")
+        require_equal(replay.origin, origin, f"{lead} in another environment.")
         arguments = replay_arguments(config, spec)
         theirs = {key: getattr(replay, key) for key in arguments}
-        _require_equal(theirs, arguments, f"{lead} with other settings.")
+        require_equal(theirs, arguments, f"{lead} with other settings.")
     replay.origin.update(origin)
     return replay
+
+
+def _spaces(spec: ObservationSpec) -> dict[str, Any]:
+    return spec.meaning() | {"bounds": spec.bounds and list(spec.bounds)}
 
 
 def _origin(config: Config) -> dict[str, Any]:
@@ -85,13 +96,3 @@ def _read_replay(path: Path) -> Replay:
     if not replay.origin and path.parent.parent == run.checkpoints and run.config.exists():
         replay.origin.update(_origin(run.read_config()))
     return replay
-
-
-def _require_equal(theirs: dict[str, Any], ours: dict[str, Any], lead: str) -> None:
-    changes = [
-        f"  {name}: {theirs[name]} there, {value} here"
-        for name, value in ours.items()
-        if theirs.get(name, value) != value
-    ]
-    if changes:
-        raise InputError("\n".join([lead, *changes]))

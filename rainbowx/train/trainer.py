@@ -28,7 +28,7 @@ from rainbowx.store.metrics import MetricsWriter, Row
 from rainbowx.store.models import write_model
 from rainbowx.system.machine import describe_machine
 from rainbowx.train.callbacks import Callback, Notifier
-from rainbowx.train.initial import check_initial_model, resumable_checkpoint
+from rainbowx.train.initial import check_spaces, resumable_checkpoint
 from rainbowx.train.journal import Journal, Window
 from rainbowx.train.loop import Loop
 from rainbowx.train.memory import MemoryWatch
@@ -100,10 +100,9 @@ class Trainer:
             self.cpu = split_cpu(config, self.device.type == "cuda", threads)
             stack.enter_context(torch_settings(self.cpu.threads, self.device, config.deterministic))
             envs = stack.enter_context(training_envs(config, self.cpu))
-            if spec != envs.spec:
+            if spec.meaning() != envs.spec.meaning():
                 raise InputError("env.eval_kwargs must not change the observations or the actions.")
-            if saved is None:
-                check_initial_model(config, spec)
+            check_spaces(config, envs.spec, saved)
             self.loop = Loop(config, envs, backend, saved)
             self.resumed_from = self.step if saved else None
             if not folder.is_finished(config):

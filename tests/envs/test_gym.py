@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
-from rainbowx.envs.gymnasium.spaces import count_actions, decode_action
-from rainbowx.envs.pool import EnvPool, Episode, ObservationSpec, probe
+from rainbowx.envs.pool import EnvPool, Episode, probe
 from rainbowx.envs.settings import GymSettings
 from rainbowx.errors import InputError, RunError
 from tests.envs.playing import episodes_in, step, trace
@@ -22,7 +21,7 @@ def first_frame(space, **settings):
 
 def test_cartpole_is_the_real_one():
     settings = GymSettings("CartPole-v1")
-    assert probe(settings) == ObservationSpec(1, (4,), np.dtype("float32"), 2, False)
+    assert str(probe(settings)) == "Box((4,), float32) as a vector of 4; actions: Discrete(2)"
     theirs = gymnasium.make("CartPole-v1")
     with EnvPool(settings, 1, seed=0) as pool:
         for _ in range(3):
@@ -97,7 +96,8 @@ def test_discrete_actions_may_start_anywhere():
     ids=str,
 )
 def test_compound_actions_are_numbered_once_each(space):
-    members = [decode_action(space, number) for number in range(count_actions(space))]
+    spec = probe(GymSettings(COUNTER, {"action_space": space}))
+    members = [spec.action(number) for number in range(spec.actions)]
     assert len(set(map(repr, members))) == len(members) == 12
     assert all(map(space.contains, members))
     with EnvPool(GymSettings(SAMPLER, {"space": space, "action_space": space}), 1, 0) as pool:
@@ -109,9 +109,9 @@ def test_compound_actions_are_numbered_once_each(space):
     [
         (Box(-1, 1, (3,), np.float64), np.float32),
         (Box(-1, 1, (), np.float32), np.float32),
-        (Box(-1, 1, (30, 20), np.float32), np.float32),
+        (Box(-1, 1, (200, 20), np.float32), np.float32),
         (Box(0, 2, (3, 3), np.uint8), np.uint8),
-        (Box(0, 1, (10, 10, 4), bool), np.uint8),
+        (Box(0, 1, (3, 3, 2), bool), np.uint8),
         (Discrete(5, start=2), np.int64),
         (Dict(a=Discrete(2), b=Box(0, 1, (2, 2))), np.float32),
     ],

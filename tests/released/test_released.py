@@ -11,6 +11,7 @@ from tests.released.write import STOP_STEP
 from tests.train.runs import rows
 
 RUNS = sorted(path.parent for path in Path(__file__).parent.glob("*/*/config.yaml"))
+BOARDS = sorted(path.parent for path in Path(__file__).parent.glob("*/boards/*/config.yaml"))
 
 
 @pytest.fixture(params=RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
@@ -33,7 +34,7 @@ def assert_same_values(actual, expected):
 
 
 def test_there_are_runs():
-    assert len(RUNS) >= 5
+    assert len(RUNS) >= 5 and len(BOARDS) >= 2
 
 
 @pytest.mark.parametrize("model", ["", "model.safetensors", "best.safetensors"])
@@ -74,3 +75,29 @@ def test_a_run_is_reported_and_its_snapshots_are_scored(run, cli):
     assert code == 0, out
     (snapshot,) = (run / "snapshots").iterdir()
     assert cli("eval", snapshot, "--max-steps", 5)[0] == 0
+
+
+@pytest.fixture(params=BOARDS, ids=lambda run: run.name)
+def board(request, tmp_path):
+    expected = dict(np.load(request.param.with_suffix(".npz")))
+    return shutil.copytree(request.param, tmp_path / "board"), expected
+
+
+def test_a_run_keeps_its_reading_of_the_observations(board, cli, caplog):
+    run, expected = board
+    code, out, _ = cli("train", "--resume", run, "--trust-code")
+    assert code == 0 and "could not be restored" not in caplog.text
+    assert "as a vector of 72" in out or "as an image of 16×16, in stacks of 4" in out
+    ours = rx.load_policy(run).values(expected["obs"]) - expected["values"]
+    theirs = expected["values_after_resuming"] - expected["values"]
+    assert np.linalg.norm(ours - theirs) < 0.02 * np.linalg.norm(theirs)
+
+
+def test_a_model_without_spaces_asks_its_environment_or_says_that_it_cannot(board, caplog):
+    run, expected = board
+    obs, numbers = expected["obs"], expected["values"].argmax(1)
+    policy = rx.load_policy(run, trust_code=True)
+    assert_same_values(policy.values(obs), expected["values"])
+    assert (policy(obs) == numbers - 1).all() and not caplog.text
+    assert (rx.load_policy(run)(obs) == numbers).all()
+    assert "numbered from 0" in caplog.text and "trust_code=True" in caplog.text

@@ -30,6 +30,15 @@ RUNS = {
     "ensemble": ("renault", ATARI | {"returns.atoms": 7}),
     "gymnasium": ("gym-vector", {"env.id": "CartPole-v1", "network.hidden": 16}),
 }
+BOARD = {
+    "env.id": "tests.released.boards:Board",
+    "network.hidden": 4,
+    "checkpoint.snapshot_period": None,
+}
+BOARDS = {
+    "booleans": {"network.encoder.layers": [4]},
+    "small-integers": {"network.encoder.layers": [[2, 4, 4]], "network.input_scale": None},
+}
 
 
 class Stop(rx.Callback):
@@ -59,3 +68,7 @@ def write_run(folder, preset, settings):
 if __name__ == "__main__":
     for name, (preset, settings) in RUNS.items():
         write_run(Path(sys.argv[1], name), preset, settings)
+    for cells, settings in BOARDS.items():
+        preset = "gym-vector" if cells == "booleans" else "gym-image"
+        settings = BOARD | settings | {"env.kwargs.cells": cells}
+        write_run(Path(sys.argv[1], "boards", cells), preset, settings)

@@ -7,23 +7,29 @@ restoring plays them again and checks that they led to the same frames and the s
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from math import isfinite
+from reprlib import repr as short
 from typing import Any, Self
 from zlib import crc32
 
-import gymnasium
 import numpy as np
 
 from rainbowx.envs.gymnasium.loading import Maker, find_maker
-from rainbowx.envs.gymnasium.spaces import FrameConverter, count_actions, decode_action
-from rainbowx.envs.interface import Arrays, EnvFactory, ObservationSpec, StepResult
+from rainbowx.envs.gymnasium.pictures import PictureConverter
+from rainbowx.envs.gymnasium.spaces import describe_spaces
+from rainbowx.envs.interface import Arrays, EnvFactory, ObservationSpec, StepResult, require_equal
 from rainbowx.envs.settings import GymSettings
+from rainbowx.envs.spaces import FLOAT32_MAX, MisfitError, as_numbers
 from rainbowx.envs.workers.serial import close_env
 from rainbowx.errors import InputError
 from rainbowx.system.privacy import hide_secrets, require_unhidden, scrub
 
 MAX_RECORD_STEPS = 1_000_000
 DEFAULT_FRAMES_PER_SECOND = 30
+MAX_REWARD = float(FLOAT32_MAX)
+OLD_API = (
+    "it follows the old Gym API. In Gymnasium's, reset(seed=None, options=None) returns "
+    "(observation, info), and step returns (observation, reward, terminated, truncated, info)"
+)
 
 
 def gym_factory(settings: GymSettings, render: bool) -> EnvFactory:
@@ -39,14 +45,11 @@ def gym_factory(settings: GymSettings, render: bool) -> EnvFactory:
         cause = f"{type(error).__name__}: {scrub(reason, settings.kwargs)}"
         raise InputError(f"Cannot make '{settings.id}'{given}: {cause}") from error
     try:
-        actions = count_actions(env.action_space)
-        converter = FrameConverter(env.observation_space, settings)
+        spec = describe_spaces(env, settings)
         pace = env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
     finally:
         close_env(env, settings)
-    shape, dtype = converter.frame_shape, converter.dtype
-    spec = ObservationSpec(settings.history, shape, dtype, actions, converter.image)
-    return EnvFactory(settings, spec, float(pace), partial(SingleGymEnv, maker, settings))
+    return EnvFactory(settings, spec, float(pace), partial(SingleGymEnv, maker, settings, spec))
 
 
 class SingleGymEnv:
@@ -54,27 +57,30 @@ class SingleGymEnv:
 
     lives = 0
 
-    def __init__(self, maker: Maker, settings: GymSettings) -> None:
-        env = self._env = maker()
-        self._converter = FrameConverter(env.observation_space, settings)
-        self._write = self._converter.write
-        space = self._action_space = env.action_space
-        self._first_action = (
-            int(space.start) if isinstance(space, gymnasium.spaces.Discrete) else None
-        )
+    def __init__(self, maker: Maker, settings: GymSettings, spec: ObservationSpec) -> None:
+        self._env = maker()
+        own = self._spec = describe_spaces(self._env, settings)
+        require_equal(spec.meaning(), own.meaning(), f"The copies of '{settings.id}' differ.")
+        assert own.reader is not None and own.action_space is not None
+        self._write, self._decode = own.reader.write, own.action_space.decode
+        self._pictures = PictureConverter()
         self._actions = array("H")
         self._seed = self._digest = 0
         self.score, self.steps = 0.0, 0
 
     def reset(self, seed: int, frame: np.ndarray) -> None:
-        observation, _ = self._env.reset(seed=seed)
-        # NumPy would broadcast some wrong shapes into the frame silently.
-        space = self._env.observation_space
-        if isinstance(space, gymnasium.spaces.Box) and np.size(observation) != space.low.size:
-            raise ValueError(
-                f"its observation has the shape {np.shape(observation)}, not {space.shape}"
-            )
-        self._write(observation, frame)
+        try:
+            result = self._env.reset(seed=seed)
+        except TypeError as error:
+            if "reset() got an unexpected keyword argument" in str(error):
+                raise TypeError(f"{error}, so {OLD_API}") from error
+            raise
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(f"its reset returned {short(result)}, so {OLD_API}")
+        try:
+            self._write(result[0], frame)
+        except MisfitError as error:
+            raise ValueError(f"its first observation{error}") from None
         del self._actions[:]
         self._seed, self._digest = seed, crc32(frame.data)
         self.score, self.steps = 0.0, 0
@@ -86,13 +92,23 @@ class SingleGymEnv:
         return map(cls._step, envs, actions, frames)
 
     def _step(self, action: int, frame: np.ndarray) -> StepResult:
-        first = self._first_action
-        env_action = decode_action(self._action_space, action) if first is None else first + action
-        observation, raw_reward, terminated, truncated, _ = self._env.step(env_action)
-        reward = float(raw_reward)
-        if not isfinite(reward):
-            raise ValueError(f"its reward is {reward}")
-        self._write(observation, frame)
+        try:
+            observation, reward, terminated, truncated, _ = self._env.step(self._decode(action))
+            self._write(observation, frame)
+        except MisfitError as error:
+            raise ValueError(f"its observation{error}") from None
+        except ValueError as error:
+            # Gymnasium's own wrappers unpack the result too, so its length may never be seen here.
+            if "(expected 5, got 4)" in str(error):
+                raise TypeError(f"its step returned four values, so {OLD_API}") from error
+            raise
+        if type(reward) is not float:
+            reward = float(_single(reward, "reward"))
+        if not -MAX_REWARD <= reward <= MAX_REWARD:
+            raise ValueError(f"its reward is {reward}, which is not a finite float32")
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated = terminated is not None and bool(_single(terminated, "terminated"))
+            truncated = truncated is not None and bool(_single(truncated, "truncated"))
         if self.steps < MAX_RECORD_STEPS:
             self._actions.append(action)
         self._digest = crc32(frame.data, self._digest)
@@ -114,7 +130,7 @@ class SingleGymEnv:
         seed, steps, digest = state["counts"].tolist()
         if steps != len(state["actions"]):
             return False
-        frame = np.empty(self._converter.frame_shape, self._converter.dtype)
+        frame = np.empty(self._spec.frame_shape, self._spec.dtype)
         self.reset(seed, frame)
         for action in state["actions"].tolist():
             _, terminated, truncated, _ = self._step(action, frame)
@@ -124,7 +140,20 @@ class SingleGymEnv:
 
     def render(self) -> np.ndarray | None:
         image: Any = self._env.render() if self._env.render_mode == "rgb_array" else None
-        return np.ascontiguousarray(image[..., :3], np.uint8) if np.ndim(image) == 3 else None
+        return None if image is None else self._pictures.convert(image)
 
     def close(self) -> None:
         self._env.close()
+
+
+def _single(value: Any, name: str) -> Any:
+    """A number, which may have come as the only element of an array or a tensor."""
+    if isinstance(value, (int, float, np.number, np.bool_)):
+        return value
+    try:
+        numbers = as_numbers(value)
+    except MisfitError as error:
+        raise ValueError(f"its {name}{error}") from None
+    if numbers.size != 1:
+        raise ValueError(f"its {name} is {short(value)}, not one number")
+    return numbers.item()

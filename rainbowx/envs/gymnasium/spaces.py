@@ -1,144 +1,174 @@
-"""How Gymnasium's observations become frames, and how its actions are numbered."""
+"""From an environment's Gymnasium spaces to their description. Here an image is told apart."""
 
-import math
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces as gym
 
-from rainbowx import frames
+from rainbowx.envs import spaces
+from rainbowx.envs.interface import ObservationSpec
+from rainbowx.envs.readers import ImageReader, Reader, VectorReader, channels_first
 from rainbowx.envs.settings import GymSettings
 from rainbowx.errors import InputError
 
 MAX_ACTIONS = 65_536
-# An array that is not of bytes must be this large each way to be taken for an image.
+MIN_GRID_SIDE = 4
+"""A 3×3 convolution of anything smaller is a dense layer."""
 MIN_IMAGE_SIDE = 16
-
-Writer = Callable[[Any, np.ndarray], None]
-
-
-def count_actions(space: Space) -> int:
-    """The number of actions, counting each combination in a compound space as one."""
-    count = math.prod(_component_sizes(space))
-    if count > MAX_ACTIONS:
-        raise InputError(f"{space} has {count:,} actions, and the limit is {MAX_ACTIONS:,}.")
-    return count
+"""The least for an array without bounds, since a small one is likelier to be a table."""
+TABLE_ASPECT = 3
+"""An array this many times as long as it is wide is a table, such as days by features."""
+MAX_BOUND = 2**16
+"""A greater bound, such as that of the dtype, says nothing of the values that occur."""
 
 
-def decode_action(space: Any, number: int) -> Any:
-    """The member of `space` that has this number. The last component varies fastest."""
-    if isinstance(space, spaces.Discrete):
-        return int(space.start) + number
-    digits = np.unravel_index(number, _component_sizes(space))
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(decode_action, space.spaces, map(int, digits)))
-    if isinstance(space, spaces.Dict):
-        parts = map(decode_action, space.values(), map(int, digits))
-        return dict(zip(space.keys(), parts, strict=True))
-    return (np.reshape(digits, space.shape) + getattr(space, "start", 0)).astype(space.dtype)
+def describe_spaces(env: Any, settings: GymSettings) -> ObservationSpec:
+    for name in ("observation_space", "action_space"):
+        space = getattr(env, name, None)
+        if not isinstance(space, gym.Space):
+            kind = f"{type(space).__module__}.{type(space).__name__}"
+            fault = f"has no {name}" if space is None else f"has a {kind} as its {name}"
+            raise InputError(f"'{settings.id}' {fault}. Set it to one of gymnasium.spaces.")
+    actions = _action_space(env.action_space)
+    if actions.count > MAX_ACTIONS:
+        raise InputError(f"{env.action_space} has too many actions: the limit is {MAX_ACTIONS:,}.")
+    reader = _reader(env.observation_space, settings)
+    image = isinstance(reader, ImageReader)
+    return ObservationSpec(
+        settings.history, reader.frame_shape, reader.dtype, actions.count, image, reader, actions
+    )
 
 
-def _component_sizes(space: Space) -> list[int]:
-    if isinstance(space, spaces.Discrete):
-        return [int(space.n)]
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.nvec.ravel().tolist()
-    if isinstance(space, spaces.MultiBinary):
-        return [2] * math.prod(space.shape)
-    if isinstance(space, spaces.Tuple):
-        return [count_actions(part) for part in space.spaces]
-    if isinstance(space, spaces.Dict):
-        return [count_actions(part) for part in space.values()]
-    kind = "continuous" if isinstance(space, spaces.Box) else "not discrete"
+def _action_space(space: Any) -> spaces.ActionSpace:
+    if isinstance(space, gym.Discrete):
+        return spaces.Discrete(int(space.n), int(space.start), np.dtype(space.dtype).name)
+    if isinstance(space, gym.MultiDiscrete):
+        return _multi_discrete(space, space.nvec, space.start)
+    if isinstance(space, gym.MultiBinary):
+        return _multi_discrete(space, np.full(space.shape, 2), np.zeros(space.shape, int))
+    if isinstance(space, gym.Tuple):
+        return spaces.Tuple(tuple(map(_action_space, space.spaces)))
+    if isinstance(space, gym.Dict):
+        return spaces.Dict(tuple(map(_action_space, space.values())), tuple(space.keys()))
+    kind = "continuous" if isinstance(space, gym.Box) else "not discrete"
     raise InputError(
         f"The environment's actions are {kind}: {space}. The DQN family needs discrete actions; "
         "gymnasium.wrappers.DiscretizeAction can divide a continuous range into some."
     )
 
 
-class FrameConverter:
-    """Turns a space's observations into frames: `write(observation, frame)` fills one."""
-
-    def __init__(self, space: Space, settings: GymSettings) -> None:
-        self._space: Any = space
-        self._size, self._grey = settings.size, settings.grey
-        image_options = settings.size is not None or settings.grey
-        self.image = _is_image(space, image_options)
-        self.write: Writer
-        self.frame_shape: tuple[int, ...]
-        if self.image:
-            self._set_up_images()
-        elif image_options:
-            raise InputError(f"size and grey are for images, but the observations are {space}.")
-        else:
-            self._set_up_vectors()
-
-    def _set_up_vectors(self) -> None:
-        if not self._space.is_np_flattenable:
-            raise InputError(f"The observations have no fixed size: {self._space}.")
-        flat: Any = spaces.flatten_space(self._space)
-        self.frame_shape = flat.shape
-        self.dtype = np.dtype(
-            np.float32 if flat.dtype.kind == "f" else np.uint8 if flat.dtype == bool else flat.dtype
-        )
-        already_flat = isinstance(self._space, spaces.Box) and len(self._space.shape) == 1
-        self.write = self._copy if already_flat else self._flatten
-
-    def _set_up_images(self) -> None:
-        shape = self._space.shape
-        self._channels_last = _has_channels_last(shape)
-        *channels, height, width = (shape[2], *shape[:2]) if self._channels_last else shape
-        self._grey &= channels not in ([], [1])
-        if self._grey and channels not in ([3], [4]):
-            raise InputError(f"grey needs RGB or RGBA images, not {channels[0]} channels.")
-        if self._grey or channels == [1]:
-            channels = []
-        self.frame_shape = (*channels, *(self._size or (height, width)))
-        self.dtype = np.dtype(np.float32 if self._space.dtype.kind == "f" else np.uint8)
-        self.write = self._convert_image
-
-    @staticmethod
-    def _copy(observation: Any, frame: np.ndarray) -> None:
-        frame[...] = observation
-
-    def _flatten(self, observation: Any, frame: np.ndarray) -> None:
-        frame[...] = spaces.flatten(self._space, observation)
-
-    def _convert_image(self, observation: Any, frame: np.ndarray) -> None:
-        image, is_bytes = np.asarray(observation, self.dtype), self.dtype == np.uint8
-        if self._grey:
-            pixels = image if self._channels_last else image.transpose(1, 2, 0)
-            image = frames.to_grey(pixels) if is_bytes else pixels[..., :3] @ [0.299, 0.587, 0.114]
-        elif self._channels_last:
-            image = image.transpose(2, 0, 1)
-        if self._size is not None and is_bytes:
-            image = frames.resize(image, self._size)
-        elif self._size is not None:
-            rows, columns = map(_area_weights, image.shape[-2:], self._size)
-            image = rows @ image @ columns.T
-        frame[...] = image
+def _multi_discrete(space: Any, nvec: np.ndarray, start: np.ndarray) -> spaces.MultiDiscrete:
+    sizes, starts = (tuple(array.ravel().tolist()) for array in (nvec, start))
+    return spaces.MultiDiscrete(space.shape, sizes, starts, space.dtype.name)
 
 
-def _is_image(space: Space, image_options: bool) -> bool:
-    if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3):
-        return False
-    in_range = bool(space.low.min() >= 0 and space.high.max() <= 255)
-    if image_options:
-        return in_range or space.dtype.kind == "f"
-    if space.dtype == np.uint8 and space.high.min() == 255:
-        return True
-    sides = space.shape[:2] if _has_channels_last(space.shape) else space.shape[-2:]
-    return in_range and min(sides) >= MIN_IMAGE_SIDE
+def _observation_space(space: Any, name: str = "observation") -> spaces.Space:
+    if isinstance(space, gym.Box | gym.MultiBinary):
+        return _box(space)
+    if isinstance(space, gym.Discrete | gym.MultiDiscrete):
+        return _action_space(space)
+    if isinstance(space, gym.Text):
+        return spaces.Text(space.max_length, "".join(space.character_list))
+    if isinstance(space, gym.Dict | gym.Tuple | gym.OneOf):
+        named = space.spaces if isinstance(space, gym.Dict) else dict(enumerate(space.spaces))
+        parts = tuple(_observation_space(part, f"{name}[{key!r}]") for key, part in named.items())
+        if not parts:
+            raise InputError(f"The {name} is empty: {space}.")
+        if isinstance(space, gym.Dict):
+            return spaces.Dict(parts, tuple(named))
+        return spaces.Tuple(parts) if isinstance(space, gym.Tuple) else spaces.OneOf(parts)
+    raise InputError(
+        f"The {name} has no fixed size in numbers: it is a {type(space).__name__}. Convert it or "
+        "leave it out with a wrapper, such as TransformObservation or FilterObservation."
+    )
 
 
-def _has_channels_last(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and shape[2] <= shape[0]
+def _box(space: Any) -> spaces.Box:
+    return spaces.Box(tuple(map(int, space.shape)), space.dtype.name)
 
 
-@lru_cache(maxsize=16)
-def _area_weights(inputs: int, outputs: int) -> np.ndarray:
-    """[outputs, inputs]: the fraction of each output pixel that each input pixel covers."""
-    edges = np.arange(outputs + 1)[:, None] * inputs / outputs
-    return np.diff(np.clip(edges - np.arange(inputs), 0, 1), axis=0) * outputs / inputs
+def _reader(space: Any, settings: GymSettings) -> Reader:
+    described, layout = _observation_space(space), settings.layout
+    if not described.width:
+        raise InputError(f"The observation is empty: {space}.")
+    reader = None
+    if isinstance(described, spaces.Box) and layout != "vector":
+        choose = _version_1_image if layout == "version-1" else _image
+        reader = choose(space, settings)
+    if reader is not None:
+        return reader
+    if settings.size or settings.grey:
+        raise InputError(f"size and grey are for images, but the observations are {space}.")
+    if layout.startswith("channels"):
+        raise InputError(f"The layout {layout} needs a Box of 2 to 4 axes, not {space}.")
+    return VectorReader(described)
+
+
+def _image(space: Any, settings: GymSettings) -> ImageReader | None:
+    shape, layout = space.shape, settings.layout
+    if not 2 <= len(shape) <= 4:
+        return None
+    last = len(shape) > 2 and (_guess_last(*shape[-3:]) if layout == "auto" else "last" in layout)
+    low, high = (space.low, space.high) if isinstance(space, gym.Box) else _binary_bounds(shape)
+    least, most = float(low.min()), float(high.max())
+    bounds = (least, most) if 0 < max(-least, most) <= MAX_BOUND else None
+    short, long = sorted(channels_first(shape, last)[-2:])
+    axes = (-3, -2) if last else (-2, -1)
+    is_grid = (
+        short >= (MIN_GRID_SIDE if bounds else MIN_IMAGE_SIDE)
+        and long < TABLE_ASPECT * short
+        and all((bound.min(axes) == bound.max(axes)).all() for bound in (low, high))
+    )
+    averaged = settings.size is not None or settings.grey
+    if not (layout != "auto" or averaged or is_grid or _has_byte_pixels(space)):
+        return None
+    # The mean of a few small integers, rounded to a byte, would lose most of what they say.
+    in_bytes = least >= 0 and (most == 255 if averaged else most <= 255)
+    as_bytes = space.dtype.kind != "f" and in_bytes
+    return _image_reader(space, last, as_bytes, bounds, settings)
+
+
+def _binary_bounds(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    return np.zeros(shape), np.ones(shape)
+
+
+def _guess_last(first: int, middle: int, last: int) -> bool:
+    """Two equal neighbours are a square's sides. Otherwise the shorter end holds the channels."""
+    if (first == middle) != (middle == last) and middle >= MIN_GRID_SIDE:
+        return first == middle
+    return last <= first
+
+
+def _has_byte_pixels(space: Any) -> bool:
+    return isinstance(space, gym.Box) and space.dtype == np.uint8 and space.high.min() == 255
+
+
+def _version_1_image(space: Any, settings: GymSettings) -> ImageReader | None:
+    """The rule that runs with a config of version 1 were trained under."""
+    shape = space.shape
+    if not isinstance(space, gym.Box) or len(shape) not in (2, 3):
+        return None
+    last, is_float = len(shape) == 3 and shape[2] <= shape[0], space.dtype.kind == "f"
+    in_range = space.low.min() >= 0 and space.high.max() <= 255
+    if settings.size is not None or settings.grey:
+        is_image = in_range or is_float
+    else:
+        is_large = min(channels_first(shape, last)[-2:]) >= 16
+        is_image = _has_byte_pixels(space) or (in_range and is_large)
+    # It took all floats to be of unit size, and all integers to be bytes.
+    bounds = (0.0, 1.0 if is_float else 255.0)
+    return _image_reader(space, last, not is_float, bounds, settings) if is_image else None
+
+
+def _image_reader(
+    space: Any,
+    last: bool,
+    as_bytes: bool,
+    bounds: tuple[float, float] | None,
+    settings: GymSettings,
+) -> ImageReader:
+    channels = (1, *channels_first(space.shape, last))[-3]
+    grey = settings.grey and channels != 1
+    if grey and channels not in (3, 4):
+        raise InputError(f"grey needs RGB or RGBA images, not {channels} channels.")
+    return ImageReader(_box(space), bool(last), bool(as_bytes), bounds, settings.size, grey)
