@@ -13,6 +13,7 @@ from rainbowx.cli.options import add_count, add_setting, add_switch, count, over
 from rainbowx.cli.output import keeping_stdout_clean
 from rainbowx.errors import InputError
 from rainbowx.report.text import format_protocol, format_table
+from rainbowx.system.digits import describe_truncation, format_score
 
 if TYPE_CHECKING:
     from rainbowx.config.schema import Config
@@ -108,9 +109,11 @@ def _format(result: dict[str, Any]) -> str:
     rows = [["", "episodes", "mean", "std", "min", "max", *["human-normalised"] * normalised]]
     for title, scores in [*members, (name, result), *seeds * (len(seeds) > 1)]:
         row = [title, f"{len(scores['returns']):,}"]
-        row += [f"{scores[key]:,.2f}" for key in ("mean", "std", "min", "max")]
+        row += [format_score(scores[key], 2) for key in ("mean", "std", "min", "max")]
         rows.append([*row, f"{scores['human_normalised']:.3f}"] if normalised else row)
     lines = [format_table(rows), "", f"Protocol: {format_protocol(result['protocol'])}"]
+    if result["truncated_at"]:
+        lines.append(f"Episodes: {describe_truncation(result['truncated_at'])}")
     if result["model"] is not None:
         lines.append(f"Model: {result['model']}, at step {result['step']:,}")
     return "\n".join(lines)

@@ -43,7 +43,7 @@ def resolve(
 ) -> tuple[Config, list[str]]:
     """The config, and the names of the presets that it is made of."""
     names = list(presets)
-    stack = stack_presets(names) + [Layer(normalise({key: value})) for key, value in overrides]
+    stack = stack_presets(names) + [Layer(change) for change in _changes(overrides)]
 
     env = flatten(stack).get("env")
     spec = _probe(env) if isinstance(env, dict) and "id" in env else None
@@ -83,8 +83,15 @@ def validate(settings: Mapping[str, Any]) -> Config:
 
 def amend(config: Config, overrides: Iterable[tuple[str, Any]]) -> Config:
     """`config` with some settings changed."""
-    changes = [normalise({key: value}) for key, value in overrides]
+    changes = _changes(overrides)
     return validate(merge([config.as_given(), _id_protocol(merge(changes)), *changes]))
+
+
+def _changes(overrides: Iterable[tuple[str, Any]]) -> list[Settings]:
+    """Naming another kind of environment drops the old one's settings, so that is done first."""
+    given = list(overrides)
+    names = [(key, value) for key, value in given if key in ("env.game", "env.id")]
+    return [normalise({key: value}) for key, value in names[-1:] + given]
 
 
 def _id_protocol(settings: Settings) -> Settings:

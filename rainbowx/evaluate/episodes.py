@@ -1,7 +1,7 @@
 """Scoring a policy on whole episodes, with separate environments and random generators."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from statistics import fmean, stdev
 from typing import Any
@@ -58,9 +58,12 @@ class Scores:
 
     returns: list[float]
     lengths: list[int]
+    truncated_at: list[int] = field(default_factory=list)
+    """The lengths of the episodes that a limit cut short."""
 
     def __add__(self, other: "Scores") -> "Scores":
-        return Scores(self.returns + other.returns, self.lengths + other.lengths)
+        truncated_at = self.truncated_at + other.truncated_at
+        return Scores(self.returns + other.returns, self.lengths + other.lengths, truncated_at)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -70,6 +73,7 @@ class Scores:
             "max": max(self.returns),
             "returns": self.returns,
             "lengths": self.lengths,
+            "truncated_at": self.truncated_at,
         }
 
 
@@ -157,6 +161,7 @@ def _play_one_each(
 ) -> Scores:
     returns, lengths = np.zeros(pool.count), np.zeros(pool.count, int)
     playing, actions = np.ones(pool.count, bool), np.zeros(pool.count, np.int64)
+    truncated = np.ones(pool.count, bool)
     while playing.any() and lengths.max() != max_steps:
         if watch is not None:
             watch(pool, returns)
@@ -167,7 +172,8 @@ def _play_one_each(
         lengths += playing
         for episode in step.games:
             returns[episode.env], playing[episode.env] = episode.score, False
-    return Scores(returns.tolist(), lengths.tolist())
+            truncated[episode.env] = not step.terminated[episode.env]
+    return Scores(returns.tolist(), lengths.tolist(), lengths[truncated].tolist())
 
 
 def held_states(config: Config) -> np.ndarray:

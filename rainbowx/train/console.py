@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rainbowx.config.run import AtariEnv
 from rainbowx.config.schema import Config
 from rainbowx.store.metrics import Row, read_metrics
+from rainbowx.system.digits import describe_truncation, format_score
 from rainbowx.train.callbacks import Callback
 from rainbowx.train.progress import ProgressDisplay
 from rainbowx.train.trainer import Trainer
@@ -49,9 +50,11 @@ class Console(Callback):
             self._progress.say(f"update at step {row['step']:,}: {update}")
 
     def on_evaluation(self, trainer: Trainer, row: Row) -> None:
+        mean, std = format_score(row["mean"]), format_score(row["std"])
+        cut = f", {describe_truncation(row['truncated_at'])}" if row["truncated_at"] else ""
         self._progress.say(
-            f"evaluation at step {row['step']:,}: {row['mean']:,.1f} ± {row['std']:,.1f} "
-            f"over {len(row['returns'])} episodes"
+            f"evaluation at step {row['step']:,}: {mean} ± {std} "
+            f"over {len(row['returns'])} episodes{cut}"
         )
 
     def on_end(self, trainer: Trainer) -> None:

@@ -7,6 +7,8 @@ from time import monotonic
 
 from tqdm import tqdm
 
+from rainbowx.system.digits import format_score
+
 RECENT_EPISODES = 16
 LINE_PERIOD_SECONDS = 10
 _BAR = "{percentage:3.0f}%|{bar}| {desc}"
@@ -30,7 +32,7 @@ class ProgressDisplay:
         then, done_then = self._marks[0]
         parts = [f"step {step:,}", f"{steps_per_second:,.0f} steps/s"]
         if self.scores:
-            parts.append(f"score {fmean(self.scores):,.1f}")
+            parts.append(f"score {format_score(fmean(self.scores))}")
         if done > done_then:
             left = (1 - done) * (now - then) / (done - done_then)
             parts.append(f"{tqdm.format_interval(left)} left")

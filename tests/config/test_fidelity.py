@@ -130,6 +130,11 @@ def test_an_atari_id_brings_its_protocol(env_id, sticky, frame_skip):
         assert (config.env.sticky, config.env.frame_skip) == (sticky, frame_skip)
 
 
+def test_settings_that_come_before_the_environment_s_name_are_kept():
+    config = amend(configure(**PONG), [("env.kwargs.length", 9), *CORRIDOR.items()])
+    assert config.env.kwargs == {"length": 9}
+
+
 def test_the_user_s_setting_overrides_an_id_s():
     assert configure(**{"env.sticky": 0.1, "env.id": "ALE/Pong-v5"}).env.sticky == 0.1
     assert configure("sticky", **{"env.id": "PongNoFrameskip-v4"}).env.sticky == 0.25

@@ -206,3 +206,19 @@ def test_each_environment_has_its_seed():
         assert envs.np_random_seed == (5, 6)
         envs.reset(seed=[None, 9])
         assert envs.np_random_seed == (5, 9)
+
+
+@pytest.mark.parametrize("mode", ["SameStep", "NextStep"])
+def test_the_unclipped_score_is_in_the_info(mode):
+    def play(reward_clip):
+        settings = {"reward_clip": reward_clip, "max_frames": 600, "autoreset_mode": mode}
+        with AtariVectorEnv("ms_pacman", **settings) as envs:
+            envs.reset(seed=0)
+            total, info = 0, {}
+            while "score" not in info:
+                _, reward, _, _, info = envs.step([3])
+                total += reward[0]
+            return total, info["score"][info["_score"]].tolist()
+
+    (clipped, score), (raw, _) = play(1), play(None)
+    assert score == [raw] and 0 < clipped < raw

@@ -5,6 +5,7 @@ import rainbowx as rx
 from rainbowx.envs.settings import GymSettings
 from rainbowx.evaluate import episodes
 from rainbowx.evaluate.episodes import Protocol, Scores, mean_best_value, play_episodes
+from rainbowx.system.digits import format_score
 from tests.train.runs import CARTPOLE, configure, train
 
 
@@ -37,3 +38,24 @@ def test_noise_is_on_only_if_it_is_asked_for(tmp_path):
         return play_episodes(policy, protocol, 8, seed=0).returns
 
     assert play(False) != play(True) == play(True)
+
+
+@pytest.mark.parametrize(
+    ("env_limit", "limit", "truncated_at"), [(None, 3, []), (None, 2, [2, 2]), (1, 9, [1, 1])]
+)
+def test_a_score_says_which_episodes_were_cut_short(env_limit, limit, truncated_at):
+    protocol = Protocol(
+        GymSettings("tests.envs.toys:Counter", max_steps=env_limit), 1, False, limit
+    )
+    assert play_episodes(None, protocol, 2, 0).summary()["truncated_at"] == truncated_at
+
+
+def test_small_scores_keep_their_digits_and_cuts_are_printed(cli, tmp_path):
+    task = ("--env", "tests.envs.toys:Counter", "--set", "env.kwargs.rewards=[0.961,0,0]")
+    options = (*task, "evaluation.max_steps=2", "evaluation.episodes=2")
+    trained = cli("train", *options, "--preset", "smoke", "--out", tmp_path)[1]
+    assert "score 0.961" in trained
+    assert "0.961 ± 0.0 over 2 episodes, 2 cut short at 2 steps" in trained
+    scored = cli("eval", "--random", *options)[1]
+    assert "0.961" in scored and "2 cut short at 2 steps" in scored
+    assert list(map(format_score, (1234.56, -0.00123, 3e-7))) == ["1,234.6", "-0.00123", "3.00e-07"]

@@ -26,7 +26,8 @@ class AtariVectorEnv(VectorEnv):
 
     Observations are uint8 [num_envs, history, height, width]. Every array that is returned is the
     caller's to keep. `info` has ``lives`` and ``life_lost``, and under same-step autoreset
-    ``final_obs`` and ``final_info`` when an episode ends.
+    ``final_obs`` and ``final_info`` when an episode ends. When its last life is lost or it is
+    truncated, ``score`` holds its return without clipping.
 
     Args:
         game: ``ms_pacman``, ``MsPacman`` or ``ALE/MsPacman-v5``. It chooses only the game.
@@ -202,30 +203,33 @@ class AtariVectorEnv(VectorEnv):
             self._envs.send(group, "step", 0, 0)
         self._busy.update(sent)
 
-    def _finish(self, groups: list[Group]) -> tuple[np.ndarray, list[int]]:
-        """Wait for these groups. Returns the ids they were sent, and those whose episode ended."""
-        finished = [episode.env for episode in self._envs.receive(groups)]
+    def _finish(self, groups: list[Group]) -> tuple[np.ndarray, dict[int, float]]:
+        """Wait for these groups. Returns the ids they were sent, and the ended episodes' scores."""
+        finished = {episode.env: episode.score for episode in self._envs.receive(groups)}
         ids = sorted(env for group in groups for env in self._busy.pop(group))
         return np.array(ids, np.intp), finished
 
-    def _transition(self, ids: np.ndarray, finished: list[int]) -> Transition:
+    def _transition(self, ids: np.ndarray, finished: dict[int, float]) -> Transition:
         def rows(array: np.ndarray) -> np.ndarray:
             return array.copy() if len(ids) == self.num_envs else array[ids]
 
         buffers = self._envs.buffers
         terminated, truncated = rows(buffers.terminated), rows(buffers.truncated)
         info = _info(rows(buffers.lives), rows(buffers.life_lost), rows(self._all_true))
+        if finished:
+            info["score"] = np.array([finished.get(env, 0.0) for env in ids.tolist()])
+            info["_score"] = np.isin(ids, list(finished))
         if finished or (self.settings.life_terminal and terminated.any()):
             ended = terminated | truncated
             if self._same_step:
                 info = self._with_final_steps(info, ids, ended, finished)
             else:
                 self._pending_resets[ids[ended]] = SKIP
-                self._pending_resets[finished] = RESET
+                self._pending_resets[list(finished)] = RESET
         return rows(self._stacks), rows(buffers.reward), terminated, truncated, info
 
     def _with_final_steps(
-        self, last: Info, ids: np.ndarray, ended: np.ndarray, finished: list[int]
+        self, last: Info, ids: np.ndarray, ended: np.ndarray, finished: dict[int, float]
     ) -> Info:
         """Move each final observation into the info, and put the next episode's in its place."""
         buffers = self._envs.buffers
