@@ -376,7 +376,7 @@ class Trainer:
         self._notify.raise_error()
 
     def _write_model(self, path: Path) -> None:
-        write_model(path, self.loop.policy.network, self.config, self.loop.spec, self.step)
+        write_model(path, self.loop.policy, self.config, self.loop.spec, self.step)
 
     def _how_to_resume(self) -> str:
         trust = " --trust-code" if self.config.named_code() else ""
