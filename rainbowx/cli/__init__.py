@@ -69,12 +69,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         return _stop(1, f"error: {error}")
     except (MemoryError, RuntimeError) as error:
-        # Torch has no class for a failure of the CPU's allocator.
-        if isinstance(error, RuntimeError) and "can't allocate memory" not in str(error):
+        # Torch has no class for a failure of the CPU's allocator, and may not be imported here.
+        on_gpu = "CUDA" in str(error) and "out of memory" in str(error)
+        if not (on_gpu or isinstance(error, MemoryError) or "can't allocate memory" in str(error)):
             raise
-        return _stop(
-            1, "error: The memory has run out. Lower the batch size or the network's size."
-        )
+        memory = "The GPU's memory" if on_gpu else "The memory"
+        advice = "Lower learning.batch_size, ensemble.members or the network's size."
+        return _stop(1, f"error: {memory} has run out. {advice}")
 
 
 def _stop(code: int, message: str = "") -> int:

@@ -13,7 +13,8 @@ from rainbowx.device.branches import run_in_branches
 from rainbowx.device.restoring import restoring
 
 Launch = Callable[[], Tensor]
-BRANCHES = 4
+BRANCHES = 8
+"""The streams of a branched graph. More would hardly shorten its longest chain."""
 TOLERANCE = 0.05
 """An element is off if it differs by this fraction of what the eager run did to it."""
 MOST_OFF = 0.02

@@ -131,12 +131,8 @@ class Loop:
 
     def _start_acting(self) -> Callable[[], np.ndarray]:
         """Queue the acting pass, and return a function that waits for it and gives the actions."""
-        exploration, epsilon, actor, rng = (
-            self.config.exploration,
-            self.epsilon,
-            self.actor,
-            self._rng,
-        )
+        exploration, epsilon = self.config.exploration, self.epsilon
+        actor, rng = self.actor, self._rng
         if epsilon == 1:
             return lambda: rng.integers(self.spec.actions, size=self.envs.count)
         actor.send(self.envs.obs)

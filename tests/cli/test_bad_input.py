@@ -72,6 +72,14 @@ def test_memory_that_runs_out_later_is_one_line(cli, monkeypatch, little_memory)
     assert_one_line(cli("games"), "memory has run out", 1)
 
 
+def test_a_full_gpu_is_one_line_that_says_what_to_lower(cli, monkeypatch):
+    def run(_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.\nAnd so on.")
+
+    monkeypatch.setattr("rainbowx.cli.games.run", run)
+    assert_one_line(cli("games"), "GPU's memory has run out. Lower learning.batch_size", 1)
+
+
 def test_files_that_multiply(cli, tmp_path, little_memory):
     for index in range(25):
         (tmp_path / f"{index}.yaml").write_text(f"extends: [{index + 1}.yaml, {index + 1}.yaml]")
