@@ -64,6 +64,7 @@ void bind_replay(py::module_& module) {
       .def("size", &Replay::size, without_gil)
       .def("added", &Replay::added, without_gil)
       .def("sampleable", &Replay::sampleable, without_gil)
+      .def("has_actions_below", &Replay::has_actions_below, without_gil)
       .def("nbytes", &Replay::nbytes, without_gil)
       .def("spare_bytes", &Replay::spare_bytes, without_gil)
       .def("settings", &Replay::settings, py::return_value_policy::copy)

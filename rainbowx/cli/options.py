@@ -62,10 +62,10 @@ def count(least: int) -> Callable[[str], int]:
     """The type of an option that takes a whole number, written as in a setting."""
 
     def parse(text: str) -> int:
-        from rainbowx.config.fields import parse_count
+        from rainbowx.config.fields import MAX_COUNT, parse_count
 
         with suppress(ValueError):
-            if (number := parse_count(text)) == int(number) and least <= number <= 10**15:
+            if (number := parse_count(text)) == int(number) and least <= number <= MAX_COUNT:
                 return int(number)
         raise ArgumentTypeError(f"'{text}' is not a whole number of at least {least}")
 

@@ -28,6 +28,7 @@ from rainbowx.errors import did_you_mean
 from rainbowx.system.privacy import hide_secrets, shareable
 
 MAX_DEPTH = 32
+MAX_COUNT = 10**15
 IMPORT_PATH = r"^[\w.]+:[\w.]+$"
 _COUNT = re.compile(r"(\d[\d_]*(?:\.\d+)?(?:e\+?\d{1,2})?)\s*([km]?)", re.IGNORECASE)
 
@@ -79,8 +80,8 @@ def _check_float32(value: float) -> float:
 
 
 Argument = Annotated[Any, AfterValidator(lambda value: _storable(value))]
-Count = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(parse_count)]
-PositiveCount = Annotated[int, Field(gt=0, le=10**15), BeforeValidator(parse_count)]
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT), BeforeValidator(parse_count)]
+PositiveCount = Annotated[int, Field(gt=0, le=MAX_COUNT), BeforeValidator(parse_count)]
 Size = Annotated[int, Field(gt=0, le=65_536), BeforeValidator(parse_count)]
 Positive = Annotated[float, Field(gt=0), AfterValidator(_check_float32)]
 NonNegative = Annotated[float, Field(ge=0), AfterValidator(_check_float32)]

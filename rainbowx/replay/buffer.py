@@ -218,6 +218,14 @@ class Replay:
         """
         return self._core.sampleable(member)
 
+    def has_actions_below(self, count: int) -> bool:
+        """Whether every action held is from 0 to `count` - 1.
+
+        Args:
+            count: The number of actions that the learner can choose from.
+        """
+        return self._core.has_actions_below(whole_number("count", count))
+
     def __len__(self) -> int:
         return self._core.size()
 

@@ -18,6 +18,7 @@ from rainbowx.errors import InputError, RunError
 from rainbowx.store.migrations import Arrays, Details, current_version, migrate
 
 METADATA_KEY = "rainbowx"
+_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 class DamagedFileError(InputError):
@@ -100,11 +101,13 @@ def read_arrays(path: Path, file_format: str) -> tuple[Arrays, Details]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header.pop("crc32") != _checksum(header, arrays):
             raise ValueError("its checksum does not match")
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
+        if header["format"] != file_format:
+            raise InputError(f"{path} holds a {header['format']}, not a {file_format}.")
+        migrate(path, file_format, header["version"], arrays, header["details"])
+    except InputError:
+        raise
+    except (OSError, SafetensorError, *_MALFORMED) as error:
         raise DamagedFileError(path, error) from None
-    if header["format"] != file_format:
-        raise InputError(f"{path} holds a {header['format']}, not a {file_format}.")
-    migrate(path, file_format, header["version"], arrays, header["details"])
     return arrays, header["details"]
 
 

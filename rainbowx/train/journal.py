@@ -71,7 +71,8 @@ class Journal:
     def train(self, closing: bool = False) -> Row:
         """A `closing` row leaves the window open, so an extended run has the rows of a long one."""
         loop, window = self._loop, self.window
-        means = {name: total / window.count for name, total in window.sums.items()} or window.means
+        count = max(window.count, 1)
+        means = {name: total / count for name, total in window.sums.items()} or window.means
         now, step = monotonic(), loop.progress.step
         if step > self._stopwatch[1]:
             self._speed = (step - self._stopwatch[1]) / (now - self._stopwatch[0])

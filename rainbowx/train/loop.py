@@ -26,6 +26,7 @@ from rainbowx.store.checkpoint import Checkpoint
 from rainbowx.store.models import finite_arrays, read_model
 from rainbowx.system.machine import cpu_budget
 from rainbowx.train.initial import initial_replay
+from rainbowx.train.restoring import restoring, saved_record
 
 INPUT_BATCHES, INPUT_BATCH_SIZE = 16, 128
 MOST_SAMPLING_THREADS = 8
@@ -75,7 +76,8 @@ class Loop:
         self._ratio = ratio if isinstance(ratio, str) else Fraction(ratio).limit_denominator(1000)
         self._rewards = RewardStatistics(envs.count, config.learning.gamma)
         if saved is not None:
-            self._restore(saved)
+            with restoring(saved):
+                self._restore(saved)
         fitted = self.policy.returns.unit is not None
         self._fitter = ReturnsFitter(self.policy.returns, self._rewards) if fitted else None
 
@@ -222,7 +224,7 @@ class Loop:
         return generators
 
     def _restore(self, saved: Checkpoint) -> None:
-        self.progress = Progress(**saved.details["progress"])
+        self.progress = saved_record(saved, "progress", Progress)
         self._rng.bit_generator.state = saved.details["rng"]
         if "rewards" in saved.arrays:  # Version 1 had none, and no run of it needs them.
             self._rewards.restore(saved.arrays["rewards"]["statistics"])

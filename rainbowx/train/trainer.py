@@ -35,6 +35,7 @@ from rainbowx.train.memory import MemoryWatch
 from rainbowx.train.observers import build_observers
 from rainbowx.train.recovery import finish_step
 from rainbowx.train.resources import split_cpu, training_envs
+from rainbowx.train.restoring import check_checkpoint, saved_record
 from rainbowx.train.signals import Interrupted, StopSignals
 from rainbowx.train.sizes import check_sizes
 
@@ -104,15 +105,17 @@ class Trainer:
                 raise InputError("env.eval_kwargs must not change the observations or the actions.")
             if saved is None:
                 check_initial_model(config, spec)
+            else:
+                check_checkpoint(saved, config, spec)
             self.loop = Loop(config, envs, backend, saved)
             self.resumed_from = self.step if saved else None
             if not folder.is_finished(config):
                 folder.write_config(config)
             writer = MetricsWriter(folder.metrics, details.get("rows", 0), self.step)
             stack.callback(writer.close)
-            window = Window(**details.get("window", {}))
+            window = saved_record(saved, "window", Window)
             self._journal = Journal(self.loop, writer, began - details.get("seconds", 0), window)
-            self._evaluations = EvaluationState(**details.get("evaluations", {}))
+            self._evaluations = saved_record(saved, "evaluations", EvaluationState)
             self._launches = [*details.get("launches", []), self._describe_launch()]
             self._saved_at, self._saved_step = monotonic(), self.step
             self._unfinished_actions: list[int] | None = details.get("unfinished_actions")
@@ -360,7 +363,7 @@ class Trainer:
 
     def _is_evaluated(self) -> bool:
         latest = self._evaluations.latest
-        return latest is not None and latest["step"] == self.step
+        return latest is not None and latest.get("step") == self.step
 
     def _evaluation_periods(self) -> int:
         return self._periods(self.config.evaluation.period, self.config.evaluation.unit)

@@ -1,8 +1,9 @@
 // Mutates saved replays and repairs their checksums, so that the damage reaches the parser. A file
-// must be refused, or else give a replay that works. An argument sets the number of rounds.
+// must be refused, or else give a replay that works. Arguments give a time in seconds and a seed.
 
 #include <sys/resource.h>
 
+#include <chrono>
 #include <fstream>
 #include <random>
 #include <string>
@@ -56,7 +57,7 @@ void mutate(std::string& file) {
   std::memcpy(&file[at], &number, sizeof(number));
 }
 
-void write_with_checksum(std::string file) {
+void repair_checksum(std::string& file) {
   const std::uint32_t size = file.size() - kPayloadAt;
   std::uint32_t crc = ~0u;
   for (unsigned char byte : std::string_view(file).substr(kPayloadAt)) {
@@ -66,6 +67,9 @@ void write_with_checksum(std::string file) {
   crc = ~crc;
   std::memcpy(&file[kSizeAt], &size, sizeof(size));
   std::memcpy(&file[kChecksumAt], &crc, sizeof(crc));
+}
+
+void write(const std::string& file) {
   std::filesystem::remove(kPath);  // Some file systems sync a file that is overwritten.
   std::ofstream(kPath, std::ios::binary) << file;
 }
@@ -84,18 +88,30 @@ void use(Replay& replay) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const int rounds = argc > 1 ? std::stoi(argv[1]) : 10'000;
+  const std::chrono::seconds time_limit(argc > 1 ? std::stoi(argv[1]) : 0);
+  const auto deadline = std::chrono::steady_clock::now() + time_limit;
+  if (argc > 2) generator.seed(std::stoull(argv[2]));
   const std::string originals[] = {
       saved({.capacity = 4, .frame_bytes = 1, .history = 1}, 0),
       saved({.capacity = 9, .frame_bytes = 3, .envs = 3, .history = 2, .members = 2}, 5),
       saved({.capacity = 12, .frame_bytes = 67, .envs = 2, .label = "label"}, 17),
+      saved(
+          {.capacity = 3, .frame_bytes = 300, .n_step = 1, .members = 3, .member_probability = .5},
+          9),
   };
-  int loaded = 0;
-  for (int round = 0; round < rounds; ++round) {
-    std::string file = originals[round % std::size(originals)];
+  std::string last_loaded = originals[0];
+  int rounds = 0, loaded = 0;
+  for (; rounds < 10'000 || std::chrono::steady_clock::now() < deadline; ++rounds) {
+    // Damage builds up in a file for as long as it still loads.
+    std::string file = generator() % 2 ? last_loaded : originals[rounds % std::size(originals)];
     for (int count = 1 + generator() % 3; count > 0; --count) mutate(file);
-    write_with_checksum(file);
-    loaded += !throws<SnapshotError>([] { use(*Replay::load(kPath)); });
+    repair_checksum(file);
+    if (generator() % 32 == 0) file[generator() % kPayloadAt] ^= 1 << generator() % 8;
+    if (generator() % 32 == 0) file.resize(generator() % (file.size() + 9));
+    write(file);
+    if (throws<SnapshotError>([] { use(*Replay::load(kPath)); })) continue;
+    last_loaded = file;
+    ++loaded;
   }
   rusage usage;
   getrusage(RUSAGE_SELF, &usage);

@@ -218,6 +218,11 @@ std::int64_t Replay::sampleable(std::int64_t member) const {
   return sampler_->sampleable(member);
 }
 
+bool Replay::has_actions_below(std::int64_t count) const {
+  const std::lock_guard lock(mutex_);
+  return store_->has_actions_below(count);
+}
+
 std::size_t Replay::nbytes() const {
   const std::lock_guard lock(mutex_);
   return store_->nbytes() + sampler_->nbytes(store_->size());

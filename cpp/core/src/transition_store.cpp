@@ -133,6 +133,15 @@ void TransitionStore::gather(std::span<const std::int64_t> slots, const BatchVie
   decode_all(codec_, requests, threads);
 }
 
+bool TransitionStore::has_actions_below(std::int64_t count) const {
+  for (const Track& track : tracks_) {
+    for (const Transition& transition : track.transitions) {
+      if (transition.action < 0 || transition.action >= count) return false;
+    }
+  }
+  return true;
+}
+
 std::size_t TransitionStore::nbytes() const {
   std::size_t bytes = arena_.nbytes() + size() * (sizeof(Transition) + sizeof(Place));
   for (const Track& track : tracks_) {

@@ -43,6 +43,7 @@ class TransitionStore {
   std::int64_t first_key() const { return first_key_; }
   std::int64_t end_key() const { return end_key_; }
   std::int64_t size() const { return end_key_ - first_key_; }
+  bool has_actions_below(std::int64_t count) const;
   std::size_t nbytes() const;
   std::size_t spare_bytes() const;
 

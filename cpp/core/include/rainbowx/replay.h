@@ -43,6 +43,8 @@ class Replay {
   std::int64_t size() const;
   std::int64_t added() const;
   std::int64_t sampleable(std::int64_t member = 0) const;
+  // Whether every action held is from 0 to `count` - 1.
+  bool has_actions_below(std::int64_t count) const;
   std::size_t nbytes() const;
   // The part of `nbytes` that is set aside for frames to come: up to a page for each environment.
   std::size_t spare_bytes() const;
