@@ -26,6 +26,7 @@ from rainbowx.store.checkpoint import Checkpoint
 from rainbowx.store.models import finite_arrays, read_model
 from rainbowx.system.machine import cpu_budget
 from rainbowx.train.initial import initial_replay
+from rainbowx.train.restoring import restoring, saved_record
 
 INPUT_BATCHES, INPUT_BATCH_SIZE = 16, 128
 MOST_SAMPLING_THREADS = 8
@@ -75,7 +76,8 @@ class Loop:
         self._ratio = ratio if isinstance(ratio, str) else Fraction(ratio).limit_denominator(1000)
         self._rewards = RewardStatistics(envs.count, config.learning.gamma)
         if saved is not None:
-            self._restore(saved)
+            with restoring(saved):
+                self._restore(saved)
         fitted = self.policy.returns.unit is not None
         self._fitter = ReturnsFitter(self.policy.returns, self._rewards) if fitted else None
 
@@ -131,12 +133,8 @@ class Loop:
 
     def _start_acting(self) -> Callable[[], np.ndarray]:
         """Queue the acting pass, and return a function that waits for it and gives the actions."""
-        exploration, epsilon, actor, rng = (
-            self.config.exploration,
-            self.epsilon,
-            self.actor,
-            self._rng,
-        )
+        exploration, epsilon = self.config.exploration, self.epsilon
+        actor, rng = self.actor, self._rng
         if epsilon == 1:
             return lambda: rng.integers(self.spec.actions, size=self.envs.count)
         actor.send(self.envs.obs)
@@ -222,7 +220,7 @@ class Loop:
         return generators
 
     def _restore(self, saved: Checkpoint) -> None:
-        self.progress = Progress(**saved.details["progress"])
+        self.progress = saved_record(saved, "progress", Progress)
         self._rng.bit_generator.state = saved.details["rng"]
         if "rewards" in saved.arrays:  # Version 1 had none, and no run of it needs them.
             self._rewards.restore(saved.arrays["rewards"]["statistics"])
