@@ -18,6 +18,8 @@ from rainbowx.learning.returns import Returns
 from rainbowx.nets.linear import draw_noise
 from rainbowx.nets.network import Network
 
+FRAME_HINT = "policy.spec.frame turns one of the environment's observations into a frame."
+
 
 class Policy(nn.Module):
     """``policy(obs)`` gives the greedy actions of the members' mean values, without noise.
@@ -71,7 +73,8 @@ class Policy(nn.Module):
         tensor = obs if isinstance(obs, Tensor) else torch.from_numpy(np.array(obs, order="C"))
         stack = self.network.input.stack_shape
         if (lead := _leading_axes(shape := tuple(tensor.shape), stack)) is None:
-            raise InputError(f"obs has shape {shape}; expected {stack}, or a batch of those.")
+            hint = f" {FRAME_HINT}" if self.spec and self.spec.reader else ""
+            raise InputError(f"obs has shape {shape}; expected {stack}, or a batch of those.{hint}")
         if lead == (0,):
             return np.empty((0, self.network.actions), np.float32)
         batch = tensor.to(self.device).reshape(-1, *stack)
@@ -122,6 +125,10 @@ def _as_frames(obs: Any, spec: ObservationSpec) -> Any:
         spaces.require_fit(array, spec.dtype, f"this model's {spec.dtype} frames")
     except spaces.MisfitError as error:
         raise InputError(f"obs{error}.") from None
+    is_one_hot = spec.reader is not None and isinstance(spec.reader.space, spaces.Discrete)
+    # A batch of n observations of Discrete(n) has the shape of one frame.
+    if is_one_hot and array.shape == spec.frame_shape and array[array != 0].tolist() != [1]:
+        raise InputError(f"obs is not a one-hot frame. {FRAME_HINT}")
     return array
 
 

@@ -125,10 +125,12 @@ def _adapt(agent: Settings, spec: "ObservationSpec") -> Layer:
         is_large = max(sides) >= ATARI_LIKE_SIDES.stop and not pools
         if convolves and (is_large or min(sides) < ATARI_LIKE_SIDES.start):
             network["encoder"] = {"kind": "conv", "layers": _convolutions(sides)}
-        if not is_pixels:
-            network["input_scale"] = None
         if spec.bounds is None:
             network |= {"centered": True, "ranged": True}
+        if network.get("ranged"):
+            network["input_scale"] = 1.0  # The measured range already sets the scale.
+        elif not is_pixels:
+            network["input_scale"] = None
     elif convolves:
         network |= {"encoder": {"kind": "mlp"}, "input_scale": None, "centered": False}
     adapted = {**agent, "env": env, "network": network}

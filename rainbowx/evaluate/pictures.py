@@ -6,9 +6,10 @@ from math import ceil
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from rainbowx.envs.gymnasium.pictures import MAX_DARK_LEVEL
+
 MIN_SIDE_PIXELS = 400
 BAR_PIXELS, MARGIN_PIXELS, FONT_PIXELS = 28, 8, 15
-MAX_GRID_VALUE = 15
 DARK, LIGHT = (24, 24, 24), (240, 240, 240)
 
 
@@ -36,7 +37,7 @@ def contact_sheet(rows: dict[str, np.ndarray]) -> Image.Image:
     A grid of small integers, which would be black on that scale, also gets its range.
     """
     first = next(iter(rows.values()))
-    is_pixels = first.dtype == np.uint8 and first.max() > MAX_GRID_VALUE
+    is_pixels = first.dtype == np.uint8 and first.max() > MAX_DARK_LEVEL
     low, high = (0, 255) if is_pixels else (float(first.min()), float(first.max()))
     strips = []
     for caption, frames in rows.items():

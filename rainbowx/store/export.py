@@ -103,7 +103,7 @@ def export_onnx(model: SavedModel, path: Path, trust_code: bool = False) -> Obse
         step=str(model.step),
         env=json.dumps(model.config.env.model_dump(mode="json", exclude=NOT_FOR_ACTING)),
         observations=json.dumps(spec.reader and readers.to_json(spec.reader)),
-        action_space=json.dumps(spaces.to_json(spec.action_space or spaces.Discrete(spec.actions))),
+        action_space=json.dumps(spec.action_space and spaces.to_json(spec.action_space)),
     )
     write_atomically(path, program.model_proto.SerializeToString())
     return spec

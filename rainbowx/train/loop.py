@@ -206,7 +206,11 @@ class Loop:
             whole = self.spec.image and self.spec.dtype == np.uint8
             layer.set_center(means.mean(0).round() if whole else means.mean(0))
         if layer.gain is not None:
-            layer.set_range(highs.amax(0) - lows.amin(0))
+            width = highs.amax(0) - lows.amin(0)
+            if self.spec.image and self.spec.bounds is None:
+                # A pixel that has been still so far may later vary as much as any other.
+                width = width.where(width > 0, width.max())
+            layer.set_range(width)
 
     def _generators(self) -> dict[str, torch.Generator]:
         device = self.learner.backend.device

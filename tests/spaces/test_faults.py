@@ -171,6 +171,8 @@ def test_nan_in_evaluation_is_an_error(tmp_path):
         (Box(0, 255, (4, 84, 84, 3), np.uint8), (1, 12, 84, 84), 1 / 16),
         (Box(0, 255, (400, 600, 3), np.uint8), (4, 3, 400, 600), 1 / 16),
         (Box(0, 255, (200, 20), np.uint8), (4, 200, 20), 1 / 16),
+        (Box(0, 1, (32, 128, 3)), (4, 3, 32, 128), 1),
+        (Box(0, 8, (5, 40), np.int64), (1, 5, 40), 1 / 8),
     ],
     ids=str,
 )
@@ -197,6 +199,21 @@ def test_a_table_is_a_vector_unless_the_layout_says_otherwise(space):
     assert (config.network.encoder.kind, config.env.size) == ("mlp", None)
     config = config_for(space, **{"env.layout": "channels-first"})
     assert probe(config.env.settings()).frame_shape == space.shape
+
+
+def test_an_image_that_is_normalised_by_its_range_spans_2(tmp_path):
+    bright = np.zeros((16, 16), np.float32)
+    bright[0, 0] = 1000
+    script.update(reset=(0 * bright, {}), obs=bright, ends=(False, False))
+    for name, space, presets in [
+        ("unbounded", Box(-np.inf, np.inf, (16, 16)), []),
+        ("bounded", Box(0, 1000, (16, 16)), ["gym-vector"]),
+    ]:
+        config = config_for(space, *presets, **{"env.max_steps": 2, "evaluation.episodes": 1})
+        layer = train(config, tmp_path / name).loop.policy.network.input
+        spans = layer(torch.full((1, 4, 16, 16), 1000)) - layer(torch.zeros(1, 4, 16, 16))
+        # Without bounds, that goes for the pixels that never changed in the warm-up too.
+        np.testing.assert_allclose(spans[..., 0, 0] if presets else spans, 2, rtol=1e-5)
 
 
 def test_a_stack_is_made_grey_and_a_grid_is_resized_without_rounding():
@@ -262,6 +279,14 @@ def test_a_policy_refuses_what_training_would_have():
             policy(obs)
 
 
+def test_a_batch_of_discrete_observations_is_not_taken_for_a_frame():
+    config = config_for(Discrete(3))
+    policy = build_policy(config, probe(config.env.settings()))
+    np.testing.assert_array_equal(policy.values([0, 0, 1]), policy.values(2))
+    with pytest.raises(InputError, match=r"not a one-hot frame\. policy\.spec\.frame"):
+        policy(np.array([2, 0, 1]))
+
+
 LEVELS = np.tile(np.array([0, 51, 102, 204, 255], np.uint8), (6, 1))
 
 
@@ -276,9 +301,10 @@ LEVELS = np.tile(np.array([0, 51, 102, 204, 255], np.uint8), (6, 1))
         LEVELS / 127.5 - 1,
         LEVELS.astype(np.float32),
         LEVELS.astype(np.uint16) * 257,
+        LEVELS.astype(int) // 51,
         torch.from_numpy(LEVELS),
     ],
-    ids=["grey", "one channel", "RGBA", "first", "0..1", "-1..1", "0..255", "16 bits", "tensor"],
+    ids=["grey", "HW1", "RGBA", "CHW", "0..1", "-1..1", "0..255", "16 bits", "0..5", "tensor"],
 )
 def test_any_picture_becomes_rgb(picture):
     script["picture"] = picture

@@ -7,12 +7,14 @@ import numpy as np
 from rainbowx.envs.spaces import MisfitError, as_numbers
 
 CHANNEL_COUNTS = (1, 3, 4)
+MAX_DARK_LEVEL = 15
+"""A picture with nothing brighter would look black on the scale of bytes."""
 
 
 class PictureConverter:
     """Converts one environment's pictures.
 
-    Unless they are bytes, their scale is the first of 0..1, -1..1 and 0..255 that holds every
+    Unless they are bytes, their scale is the first of 0..1, -1..1 and 0..255 that suits every
     picture so far, or else their whole range. Judging each alone would make a video flicker.
     """
 
@@ -36,10 +38,11 @@ class PictureConverter:
         image = np.nan_to_num(image.astype(float), posinf=0, neginf=0)
         least = self._least = min(self._least, image.min())
         most = self._most = max(self._most, image.max())
+        scales = [(0, 1), (-1, 1), *[(0, 255)] * bool(most > MAX_DARK_LEVEL), (least, most)]
         # Interpolation and shading often overshoot a range a little.
         low, high = next(
             (low, high)
-            for low, high in [(0, 1), (-1, 1), (0, 255), (least, most)]
+            for low, high in scales
             if low - (high - low) / 10 <= least and most <= high + (high - low) / 10
         )
         return ((image - low) * 255 / (high - low)).clip(0, 255).round()

@@ -17,7 +17,7 @@ MIN_GRID_SIDE = 4
 MIN_IMAGE_SIDE = 16
 """The least for an array without bounds, since a small one is likelier to be a table."""
 TABLE_ASPECT = 3
-"""An array this many times as long as it is wide is a table, such as days by features."""
+"""Floats this many times as long as they are wide are a table, such as days by features."""
 MAX_BOUND = 2**16
 """A greater bound, such as that of the dtype, says nothing of the values that occur."""
 
@@ -112,11 +112,14 @@ def _image(space: Any, settings: GymSettings) -> ImageReader | None:
     low, high = (space.low, space.high) if isinstance(space, gym.Box) else _binary_bounds(shape)
     least, most = float(low.min()), float(high.max())
     bounds = (least, most) if 0 < max(-least, most) <= MAX_BOUND else None
-    short, long = sorted(channels_first(shape, last)[-2:])
+    *_, channels, height, width = (1, *channels_first(shape, last))
+    short, long = sorted((height, width))
+    # Symbols and colours are laid out in space, however long the board or the picture is.
+    may_be_long = bounds is not None and (space.dtype.kind != "f" or channels == 3)
     axes = (-3, -2) if last else (-2, -1)
     is_grid = (
         short >= (MIN_GRID_SIDE if bounds else MIN_IMAGE_SIDE)
-        and long < TABLE_ASPECT * short
+        and (may_be_long or long < TABLE_ASPECT * short)
         and all((bound.min(axes) == bound.max(axes)).all() for bound in (low, high))
     )
     averaged = settings.size is not None or settings.grey
