@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rainbowx.config.schema import Config
+from rainbowx.envs.atari.games import is_atari_id
 from rainbowx.errors import InputError
 
 VERSION: int = Config.model_fields["version"].default
@@ -23,6 +24,7 @@ def migrate(settings: Mapping[str, Any]) -> dict[str, Any]:
         )
     if version == 1:
         migrated = {"kernels": True, **migrated, "version": 2}
-        if isinstance(env := migrated.get("env"), Mapping) and "id" in env:
+        env = migrated.get("env")
+        if isinstance(env, Mapping) and "id" in env and not is_atari_id(str(env["id"])):
             migrated["env"] = {"layout": "version-1", **env}
     return migrated

@@ -29,7 +29,10 @@ class MisfitError(ValueError):
 def as_numbers(value: Any) -> np.ndarray:
     """An array from a number, a list, an array or a tensor."""
     try:
-        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        if is_tensor := hasattr(value, "detach"):
+            value = value.detach().cpu()
+        # NumPy has no bfloat16.
+        array = np.asarray(value.float() if is_tensor and "bfloat" in str(value.dtype) else value)
         if array.dtype.kind == "O" and value is not None:
             array = array.astype(float)
     except (TypeError, ValueError, OverflowError):

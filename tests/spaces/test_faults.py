@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 
 import rainbowx as rx
 from rainbowx.agent.build import build_policy
+from rainbowx.config.migrations import migrate
 from rainbowx.envs.gymnasium.pictures import PictureConverter
 from rainbowx.envs.pool import EnvPool, probe
 from rainbowx.envs.settings import GymSettings
@@ -95,8 +96,13 @@ def test_an_observation_that_would_change_is_refused(space, obs, message):
 
 @pytest.mark.parametrize(
     "obs",
-    [[1, 2, 3], torch.tensor([1.0, 2, 3], requires_grad=True), np.array([[1, 2, 3]], np.int8)],
-    ids=["list", "tensor", "row"],
+    [
+        [1, 2, 3],
+        torch.tensor([1.0, 2, 3], requires_grad=True),
+        torch.tensor([1, 2, 3], dtype=torch.bfloat16),
+        np.array([[1, 2, 3]], np.int8),
+    ],
+    ids=["list", "tensor", "bfloat16", "row"],
 )
 @pytest.mark.parametrize("space", [VECTOR, Box(0, 1, (3,), np.uint8)], ids=str)
 def test_an_observation_that_loses_nothing_is_read_even_outside_its_bounds(space, obs):
@@ -258,6 +264,14 @@ def test_frames_and_actions_that_only_look_alike_are_refused(before, after, mess
             rx.Trainer(configure(**{"env.id": SCRIPTED, f"initial.{part}": run}), tmp_path / part)
     with pytest.raises(InputError, match=f"(?s)have changed since.*{message}: "):
         rx.Trainer(config, run)
+
+
+def test_a_config_of_version_1_keeps_its_layout_unless_it_names_an_atari_game():
+    gym, atari = (
+        rx.load_config(overrides=migrate({"version": 1, "env": {"id": name}})).env
+        for name in ("CartPole-v1", "ALE/Pong-v5")
+    )
+    assert (gym.layout, atari.game) == ("version-1", "pong")
 
 
 def test_a_dict_of_many_keys_fits_in_a_replay_file(tmp_path):
