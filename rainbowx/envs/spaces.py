@@ -220,7 +220,7 @@ class Tuple(_Compound):
     """Several values in order."""
 
     def flatten(self, value: Any, out: np.ndarray) -> None:
-        is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0)
+        is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
         if not is_sequence or len(value) != len(self.parts):
             raise MisfitError(f" is {short(value)}, not a tuple of {len(self.parts)}")
         self._flatten_parts(value, range(len(value)), out)
@@ -259,7 +259,9 @@ class OneOf(_Compound):
 
     def flatten(self, value: Any, out: np.ndarray) -> None:
         is_pair = isinstance(value, tuple | list) and len(value) == 2
-        if not (is_pair and isinstance(value[0], Integral) and 0 <= value[0] < len(self.parts)):
+        if not (
+            is_pair and isinstance(value[0], Integral) and 0 <= int(value[0]) < len(self.parts)
+        ):
             raise MisfitError(f" is {short(value)}, not an index and a value of {self}")
         part = self.parts[value[0]]
         part.flatten(value[1], out[1 : 1 + part.width])

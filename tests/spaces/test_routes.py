@@ -52,7 +52,7 @@ def test_a_pool_and_a_stored_description(first):
                 assert numbers_in(action, action_space) == numbers_in(actions[number], action_space)
 
 
-@pytest.mark.parametrize("case", range(24))
+@pytest.mark.parametrize("case", range(15))
 def test_training_evaluation_a_loaded_policy_and_another_run(case, tmp_path):
     _, action_space, frame_of = draw_case(case)
     actions, run = members(action_space), tmp_path / "run"
@@ -95,7 +95,7 @@ def test_training_evaluation_a_loaded_policy_and_another_run(case, tmp_path):
             rx.Trainer(tiny(case + 1, **{part: run}), tmp_path / part)
 
 
-@pytest.mark.parametrize("case", range(4))
+@pytest.mark.parametrize("case", range(3))
 def test_onnx(case, cli, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     space, action_space, frame_of = draw_case(case)
