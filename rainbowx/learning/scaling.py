@@ -76,7 +76,7 @@ class RewardStatistics:
         self.total_size, self.count, self.low, self.high, *self._sums[:] = state.tolist()
         in_range = all(self.low <= value <= self.high for value in (0, *self._sums))
         if self.count:
-            in_range &= self.count >= 1 and 0 < np.float32(self.unit) < np.inf
+            in_range &= self.count >= 1 and 0 < float(np.float32(self.unit)) < np.inf
         if not (in_range and np.isfinite(state).all() and self.total_size >= 0):
             raise ValueError("no rewards have these statistics")
 

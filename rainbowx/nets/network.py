@@ -58,7 +58,7 @@ class Network(nn.Module):
         self.actions, self.members, self.head_shape = actions, members, head
         self.input = InputLayer(tuple(stack_shape), input_scale, centered, ranged)
         self.encoders = nn.ModuleList(Encoder(encoder(self.input.shape)) for _ in range(members))
-        self.encoders.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.encoders.to(memory_format=torch.channels_last)
         self.eval()
         with torch.no_grad():
             encoded = self.encode(torch.zeros(1, *stack_shape))[0]
