@@ -25,7 +25,9 @@ def find_and_set(
 ) -> Callable[[], None]:
     """The timed call, for any tree. Its draws are made in advance, and do not fit a cache."""
     shape = (2**20 // batch_size, batch_size)
-    fractions: np.ndarray = (np.arange(batch_size) + np.random.default_rng(1).random(shape)) / batch_size
+    fractions: np.ndarray = (
+        np.arange(batch_size) + np.random.default_rng(1).random(shape)
+    ) / batch_size
     batches = cycle(zip(fractions, leaf_values(2**20).reshape(shape), strict=True))
 
     def call() -> None:

@@ -25,6 +25,7 @@ LEAST_MARGIN, NEW_MARGIN = 1.25, 1.6
 """An end of the support that is within the first factor of a return is moved to the second."""
 NEW_ATOM_LOGIT = -3.0
 """An atom that gets no mass from the old support starts at least this far below its neighbours."""
+_FLOAT32 = np.finfo(np.float32)
 
 
 class Remapping(NamedTuple):
@@ -76,7 +77,8 @@ class RewardStatistics:
         self.total_size, self.count, self.low, self.high, *self._sums[:] = state.tolist()
         in_range = all(self.low <= value <= self.high for value in (0, *self._sums))
         if self.count:
-            in_range &= self.count >= 1 and 0 < float(np.float32(self.unit)) < np.inf
+            in_range &= self.count >= 1 and float(_FLOAT32.smallest_subnormal) <= self.unit
+            in_range &= self.unit <= float(_FLOAT32.max)
         if not (in_range and np.isfinite(state).all() and self.total_size >= 0):
             raise ValueError("no rewards have these statistics")
 

@@ -34,7 +34,7 @@ class MemoryWatch:
                     f"The replay will need about {(replay.nbytes + growth) / 1e9:,.1f} GB "
                     f"of memory for {self._final:,} transitions, but it can have only "
                     f"{max(0, replay.nbytes + free - RESERVE_BYTES) / 1e9:,.1f} GB. "
-                    "Lower replay.capacity."
+                    "Lower replay.capacity, or shrink images with env.size."
                 )
         if free < RESERVE_BYTES / 2:
             raise RunError(f"Stopped, because only {free / 1e6:,.0f} MB of memory is left.")
