@@ -71,7 +71,9 @@ class Settings:
             self.words.setdefault(key, []).extend(kinds + choices)
             for section in sections_in(field.annotation):
                 if "kind" in section.model_fields and section is not Custom:
-                    self.kinds |= {f"{key}.{name}": kind_of(section) for name in section.model_fields}
+                    self.kinds |= {
+                        f"{key}.{name}": kind_of(section) for name in section.model_fields
+                    }
         self.keys = [*self.words, "env.kwargs.a", "env.eval_kwargs.a", "extends", "overlay"]
 
     def __call__(self, random):

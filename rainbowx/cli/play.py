@@ -61,7 +61,7 @@ def run(args: Namespace) -> None:
         require_trust(config.named_code(), path, args.trust_code)
         if config.env.name != name:
             raise InputError(f"A video shows one game: {path} plays {config.env.name}, not {name}.")
-    natural = natural_fps(Protocol.of(configs[0]).env)  # It also checks that there is a picture.
+    natural = natural_fps(configs[0].env.settings(evaluation=True))  # It checks for a picture.
     fps = args.fps or natural
 
     with ExitStack() as stack, suppress(WindowClosed):
@@ -81,9 +81,10 @@ def run(args: Namespace) -> None:
             protocol = replace(protocol, max_steps=limit, epsilon=epsilon)
             for episode in range(args.episodes):
                 seed = derive(args.seed, Stream.EVALUATION, episode)
-                scores = show_episode(policy, protocol, seed, model.step, show)
+                scores = show_episode(policy, protocol, seed, model.step, show, episode)
                 score, length = scores.returns[0], scores.lengths[0]
-                print(f"after {model.step:,} steps: score {score:,g} in {length:,} steps")
+                cut = ", cut short" if scores.truncated_at else ""
+                print(f"after {model.step:,} steps: score {score:,g} in {length:,} steps{cut}")
     if out is not None:
         print(f"Wrote {out}")
 

@@ -184,7 +184,8 @@ class Schedule(Section):
     end: NonNegative | None = None
     """The last value."""
     span: PositiveCount | None = None
-    """Its length; none is the rest of the run's budget."""
+    """Its length; none is the rest of the run's budget. If the budget grows, the value waits
+    until the longer schedule reaches it."""
     unit: Unit = "steps"
     """What `span` counts."""
     factor: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -209,17 +210,16 @@ class Schedule(Section):
     def _write_number(self, write: SerializerFunctionWrapHandler) -> Any:
         return self.start if self.end is None else write(self)
 
-    def at(self, time: float, rest_of_budget: float) -> float:
-        """The value `time` after the schedule's start."""
-        if self.end is None:
-            return self.start
-        start, end, time = self.start, self.end, max(time, 0)
-        span = self.span or max(rest_of_budget, 1)
+    def at(self, spans: float) -> float:
+        """The value after this many spans."""
+        start, end = self.start, self.end
+        if end is None:
+            return start
         if self.factor is not None:
-            return max(end, start * self.factor ** (time / span))
+            return max(end, start * self.factor**spans)
         if self.kind == "exponential":
-            return end + (start - end) * exp(-time / span)
-        return end if time >= span else start + (end - start) * time / span
+            return end + (start - end) * exp(-spans)
+        return end if spans >= 1 else start + (end - start) * spans
 
 
 def constant(value: float) -> Any:

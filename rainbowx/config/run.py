@@ -85,7 +85,8 @@ class Evaluation(Section):
     noise: bool = False
     """Keep the noisy layers' noise on."""
     max_steps: PositiveCount | None = None
-    """Truncate each episode after this many steps, if the environment has not done so before."""
+    """Truncate each episode after this many steps, if the environment has not done so before. With
+    none, and no time limit, only episodes that seem endless are truncated."""
     states: Annotated[Count, Field(le=1_000_000)] = 500
     """The number of held-out states on which mean Q is logged. A random policy collects them."""
     max_share: Positive | None = None

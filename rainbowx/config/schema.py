@@ -112,6 +112,11 @@ class Config(Section):
         """Every section at any depth, with its dotted key."""
         return _walk("", self)
 
+    def budget_schedules(self) -> dict[str, Schedule]:
+        """The schedules that span the budget, and so depend on it, by dotted key."""
+        schedules = ((key, part) for key, part in self.sections() if isinstance(part, Schedule))
+        return {key: each for key, each in schedules if each.end is not None and not each.span}
+
     def named_code(self) -> list[str]:
         """The import paths in this config: building it runs them."""
         paths = [part.kind for _, part in self.sections() if isinstance(part, Custom)]
@@ -136,10 +141,8 @@ class Config(Section):
                 f"replay.capacity = {replay.capacity:,} cannot hold a return of {replay.n_step} "
                 f"steps for each of {self.env.count} environments: it needs {least:,} or more."
             )
-        for key, part in self.sections():
-            if not isinstance(part, Schedule) or part.end is None:
-                continue
-            if (part.span or getattr(self, part.unit)) is None:
+        for key, part in self.budget_schedules().items():
+            if getattr(self, part.unit) is None:
                 yield f"{key} spans the budget in {part.unit}, which is not set: give it a span."
 
     def _agent_conflicts(self) -> Iterator[str]:

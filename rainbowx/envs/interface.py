@@ -132,6 +132,7 @@ class SingleEnv(Protocol):
     score: float  # The raw return of the episode so far.
     steps: int
     lives: int
+    lost: Sequence[str]  # The attributes that the last `restore` may not have brought back.
 
     def reset(self, seed: int, frame: np.ndarray) -> None:
         """Start an episode, and write its first frame."""
@@ -151,6 +152,9 @@ class SingleEnv(Protocol):
     def restore(self, state: Mapping[str, np.ndarray]) -> bool:
         """Go back to a state. If that fails, return False; the episode must then be reset."""
 
+    def remembers_episodes(self, steps: int) -> bool:
+        """Whether an episode may depend on earlier ones, by a trial of up to `steps` steps."""
+
     def render(self) -> np.ndarray | None:
         """An RGB image, uint8 [H, W, 3], or None if the environment cannot draw."""
 
@@ -164,4 +168,5 @@ class EnvFactory:
     settings: EnvSettings
     spec: ObservationSpec
     frames_per_second: float  # The steps a second that show the environment at its natural pace.
-    make: Callable[[], SingleEnv]
+    make: Callable[[int], SingleEnv]  # It takes a seed for whatever the constructor draws.
+    time_limit: int | None = None  # The steps at which a Gymnasium wrapper truncates an episode.

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from importlib.metadata import version
 from typing import NamedTuple, Self
 
@@ -52,6 +53,15 @@ def probe(settings: EnvSettings) -> ObservationSpec:
     return env_factory(settings).spec
 
 
+def remembers_episodes(settings: EnvSettings, steps: int) -> bool:
+    """Whether an episode may depend on earlier ones, by a trial of up to `steps` steps."""
+    if isinstance(settings, AtariSettings):
+        return False
+    envs = ParallelEnvs(settings, 1, 0, autoreset=False)
+    with closing(envs):
+        return any(envs.call("remembers_episodes", [steps]))
+
+
 class EnvPool:
     """`count` copies of an environment that step together, and reset themselves.
 
@@ -63,12 +73,15 @@ class EnvPool:
         seed: Entropy for NumPy's SeedSequence.
         workers: Processes to step them in, or 0 for this one.
         render: Make a Gymnasium environment able to render. An Atari game always is.
+        autoreset: If False, an environment whose episode has ended must wait for `reset`.
 
     Attributes:
         obs: [count, history, *frame_shape], the stacks to act on now. Do not write to it.
         frames_per_second: The steps a second that play back at the natural pace.
         unfinished_actions: Those of a step that is under way or has failed, or None. They are kept
             only after `state` or `restore` has been called.
+        lost_attributes: The attributes of a Gymnasium environment and its wrappers that the last
+            `restore` may not have brought back.
     """
 
     def __init__(
@@ -78,10 +91,11 @@ class EnvPool:
         seed: int | Sequence[int],
         workers: int = 0,
         render: bool = False,
+        autoreset: bool = True,
     ) -> None:
         seed_state(seed)  # A wrong seed is refused before any worker starts.
         self.settings = settings
-        self._envs = ParallelEnvs(settings, count, workers, autoreset=True, render=render)
+        self._envs = ParallelEnvs(settings, count, workers, autoreset, render, seed)
         self.count = self._envs.count
         self.spec = self._envs.factory.spec
         self.frames_per_second = self._envs.factory.frames_per_second
@@ -94,7 +108,13 @@ class EnvPool:
         self._states: list[Arrays] = []
         self._later_actions: list[np.ndarray] = []
         self.unfinished_actions: np.ndarray | None = None
+        self.lost_attributes: list[str] = []
         self._envs.call("seed", [seed_state(seed, env) for env in range(self.count)])
+        self.reset()
+
+    def reset(self) -> None:
+        """Start a new episode in every environment."""
+        self._require_idle("reset")
         self._reset(np.ones(self.count, bool))
 
     def send(self, actions: ArrayLike, active: ArrayLike | None = None) -> None:
@@ -175,6 +195,7 @@ class EnvPool:
         self._states = []
         if same_emulator:
             restored = self._envs.call("restore", states)
+            self.lost_attributes = sorted(set(self._envs.call("lost")))
         else:  # Another release of the emulator might misread the snapshots.
             self._envs.call("seed", [seed_state(_checksum(state)) for state in states])
             restored = [False] * self.count

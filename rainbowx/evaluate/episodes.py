@@ -1,9 +1,9 @@
 """Scoring a policy on whole episodes, with separate environments and random generators."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from functools import partial
-from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,18 @@ from rainbowx.agent.policy import Policy
 from rainbowx.config.schema import Config
 from rainbowx.config.seeds import Stream, derive
 from rainbowx.device.backends import open_backend
-from rainbowx.envs.pool import EnvPool, probe
+from rainbowx.envs.pool import EnvPool, probe, remembers_episodes
 from rainbowx.envs.settings import AtariSettings, EnvSettings, GymSettings
+from rainbowx.envs.workers.parallel import env_factory
+from rainbowx.evaluate.playing import MAX_HORIZON_STEPS, Episodes, Horizon, Scores
+from rainbowx.system.generators import forked_generators
 from rainbowx.system.privacy import shareable
 
 MAX_ENVIRONMENTS = 32
-GYM_STEP_LIMIT = 100_000
-"""Ends an episode in an environment that has no time limit."""
+MIN_HORIZON_STEPS = 200
+BUDGET_PER_ENDLESS_STEP = 10
+"""An evaluation of endless episodes takes one step for this many of the run's budget."""
+TRIAL_STEPS = 200
 STATES_PER_BATCH = 64
 MAX_CACHED_STATES = 1 << 16
 
@@ -36,13 +41,21 @@ class Protocol:
     epsilon: float
     noise: bool
     max_steps: int | None
+    horizon: Horizon | None = None
+    """For an environment without a time limit. It applies only if `max_steps` is None."""
 
     @classmethod
     def of(cls, config: Config) -> "Protocol":
+        """It makes a Gymnasium environment once, to find its time limit."""
         env, evaluation = config.env.settings(evaluation=True), config.evaluation
-        limit = (env.max_steps or GYM_STEP_LIMIT) if isinstance(env, GymSettings) else None
         noise = evaluation.noise and config.network.noisy
-        return cls(env, evaluation.epsilon, noise, evaluation.max_steps or limit)
+        limit, horizon = evaluation.max_steps, None
+        if isinstance(env, GymSettings):
+            limit = min(filter(None, (limit, env_factory(env).time_limit)), default=None)
+            steps = (config.steps or config.updates or 0) // BUDGET_PER_ENDLESS_STEP
+            steps = min(max(steps // evaluation.episodes, MIN_HORIZON_STEPS), MAX_HORIZON_STEPS)
+            horizon = None if limit else Horizon(steps)
+        return cls(env, evaluation.epsilon, noise, limit, horizon)
 
     def describe(self) -> dict[str, Any]:
         """A flat dict for JSON, without the settings that matter only in training."""
@@ -52,76 +65,90 @@ class Protocol:
         return {**env, "epsilon": self.epsilon, "noise": self.noise, "max_steps": self.max_steps}
 
 
-@dataclass(frozen=True)
-class Scores:
-    """The raw return and the length in steps of each episode."""
-
-    returns: list[float]
-    lengths: list[int]
-    truncated_at: list[int] = field(default_factory=list)
-    """The lengths of the episodes that a limit cut short."""
-
-    def __add__(self, other: "Scores") -> "Scores":
-        truncated_at = self.truncated_at + other.truncated_at
-        return Scores(self.returns + other.returns, self.lengths + other.lengths, truncated_at)
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "mean": fmean(self.returns),
-            "std": stdev(self.returns) if len(self.returns) > 1 else 0.0,
-            "min": min(self.returns),
-            "max": max(self.returns),
-            "returns": self.returns,
-            "lengths": self.lengths,
-            "truncated_at": self.truncated_at,
-        }
-
-
 def play_episodes(
     policy: Policy | None,
     protocol: Protocol,
     episodes: int,
     seed: int,
     *,
+    played: int = 0,
     member: int | None = None,
     workers: int = 0,
     render: bool = False,
     watch: Callable[[EnvPool, np.ndarray], object] | None = None,
+    progress: Callable[[int, int], object] | None = None,
 ) -> Scores:
     """Play exactly `episodes` episodes, at random if there is no policy.
 
     Each environment plays one episode, so short episodes are no likelier to count than long ones.
-    `watch` is called before every step with the returns so far, and may raise to abandon the rest.
+    But copies of an environment that moves to its next case at each reset would all play the first.
+    So one copy of it plays every episode, after skipping those that earlier calls have `played`.
+
+    Before every step, `watch` is given the returns so far, and `progress` the numbers of episodes
+    and steps. Either may raise to abandon the rest.
     """
-    scores = Scores([], [])
+    scores, horizon = Scores([], []), protocol.horizon
     rng = np.random.default_rng(seed)
-    width = min(MAX_ENVIRONMENTS, episodes)
-    values = None if policy is None else _value_function(policy, protocol, member, seed, width)
+    steps = 0
 
-    def choose(pool: EnvPool, playing: np.ndarray) -> np.ndarray:
+    def choose(obs: np.ndarray) -> np.ndarray:
+        nonlocal steps
+        steps += len(obs)
         if values is None or protocol.epsilon == 1:
-            return rng.integers(pool.spec.actions, size=np.count_nonzero(playing))
-        return epsilon_greedy(values(pool.obs[playing]), protocol.epsilon, rng)
+            return rng.integers(pool.spec.actions, size=len(obs))
+        return epsilon_greedy(values(obs), protocol.epsilon, rng)
 
-    for first in range(0, episodes, MAX_ENVIRONMENTS):
-        count = min(MAX_ENVIRONMENTS, episodes - first)
-        with EnvPool(protocol.env, count, (seed, first + 1), min(workers, count), render) as pool:
-            scores += _play_one_each(pool, choose, protocol.max_steps, watch)
+    def before_step(current: Episodes) -> None:
+        if watch is not None:
+            watch(current.pool, current.returns)
+        if progress is not None:
+            progress(len(scores.returns) + int(np.count_nonzero(~current.unfinished)), steps)
+
+    with _own_generators(seed):
+        trial = min(protocol.max_steps or TRIAL_STEPS, TRIAL_STEPS)
+        in_turn = played + episodes > 1 and remembers_episodes(protocol.env, trial)
+        width = 1 if in_turn else min(MAX_ENVIRONMENTS, episodes)
+        values = None if policy is None else _value_function(policy, protocol, member, seed, width)
+        while (first := len(scores.returns)) < episodes:
+            count, processes = min(width, episodes - first), 0 if in_turn else workers
+            # A reset after the last episode might ask for a case that does not exist.
+            pool = EnvPool(
+                protocol.env, count, (seed, first + 1), processes, render, autoreset=False
+            )
+            with pool:
+                for resets in [played, *[1] * (episodes - 1)] if in_turn else [0]:
+                    for _ in range(resets):
+                        pool.reset()
+                    current = Episodes(pool, choose, before_step)
+                    if horizon is None or protocol.max_steps:
+                        current.play_until(protocol.max_steps)
+                    else:
+                        horizon = current.play_to(horizon)
+                    scores += current.scores()
     return scores
 
 
-def play_for(steps: int, play: Callable[[int, int], Scores], seed: int) -> Scores:
-    """Call ``play(episodes, seed)`` until `steps` steps have been played.
+def play_for(steps: int, play: Callable[[int, int, int], Scores], seed: int) -> Scores:
+    """Call ``play(episodes, seed, played)`` until `steps` steps have been played.
 
     Every episode that starts is finished and counted. Dropping the one that crosses the budget
     would favour short episodes, so the budget may be overrun.
     """
     scores = Scores([], [])
     while (left := steps - sum(scores.lengths)) > 0:
+        played = len(scores.lengths)
         # The count at most doubles, so that a few short episodes cannot start many long ones.
-        episodes = min(len(scores.lengths), left // max(scores.lengths, default=1))
-        scores += play(max(1, episodes), derive(seed, Stream.EVALUATION, len(scores.lengths)))
+        episodes = min(played, left // max(scores.lengths, default=1))
+        scores += play(max(1, episodes), derive(seed, Stream.EVALUATION, played), played)
     return scores
+
+
+@contextmanager
+def _own_generators(seed: int) -> Iterator[None]:
+    """A user's environment or module may use a global generator, which training also uses."""
+    with torch.random.fork_rng([]), forked_generators(seed):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def _value_function(
@@ -153,34 +180,11 @@ def _cached(values: Values) -> Values:
     return recall
 
 
-def _play_one_each(
-    pool: EnvPool,
-    choose: Callable[[EnvPool, np.ndarray], np.ndarray],
-    max_steps: int | None,
-    watch: Callable[[EnvPool, np.ndarray], object] | None,
-) -> Scores:
-    returns, lengths = np.zeros(pool.count), np.zeros(pool.count, int)
-    playing, actions = np.ones(pool.count, bool), np.zeros(pool.count, np.int64)
-    truncated = np.ones(pool.count, bool)
-    while playing.any() and lengths.max() != max_steps:
-        if watch is not None:
-            watch(pool, returns)
-        actions[playing] = choose(pool, playing)
-        pool.send(actions, playing)
-        step = pool.receive()
-        returns += step.reward
-        lengths += playing
-        for episode in step.games:
-            returns[episode.env], playing[episode.env] = episode.score, False
-            truncated[episode.env] = not step.terminated[episode.env]
-    return Scores(returns.tolist(), lengths.tolist(), lengths[truncated].tolist())
-
-
 def held_states(config: Config) -> np.ndarray:
     """The run's fixed states [N, history, *frame_shape], which a random policy visits."""
     seed, states = derive(config.seed, Stream.HELD_STATES), []
     rng = np.random.default_rng(seed)
-    with EnvPool(config.env.settings(evaluation=True), 1, seed) as pool:
+    with _own_generators(seed), EnvPool(config.env.settings(evaluation=True), 1, seed) as pool:
         for _ in range(config.evaluation.states):
             states.append(pool.obs[0].copy())
             pool.send(rng.integers(pool.spec.actions, size=1))
@@ -190,4 +194,5 @@ def held_states(config: Config) -> np.ndarray:
 
 def mean_best_value(policy: Policy, states: np.ndarray) -> float:
     batches = np.split(states, range(STATES_PER_BATCH, len(states), STATES_PER_BATCH))
-    return float(np.concatenate([policy.values(batch).max(1) for batch in batches]).mean())
+    with _own_generators(0):
+        return float(np.concatenate([policy.values(batch).max(1) for batch in batches]).mean())

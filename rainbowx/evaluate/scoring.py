@@ -14,7 +14,8 @@ from rainbowx.device.backends import find_device, torch_settings
 from rainbowx.envs.interface import require_equal
 from rainbowx.envs.pool import probe
 from rainbowx.envs.settings import AtariSettings
-from rainbowx.evaluate.episodes import Protocol, Scores, play_episodes, play_for
+from rainbowx.evaluate.episodes import Protocol, play_episodes, play_for
+from rainbowx.evaluate.playing import Scores
 from rainbowx.report.atari_scores import human_normalised, standard_game
 from rainbowx.store.models import SavedModel
 from rainbowx.system.machine import cpu_budget
@@ -54,15 +55,17 @@ def score(
         normalised = human_normalised(standard_game(described), summary["mean"])
         return {"mean": summary["mean"], "human_normalised": normalised, **summary}
 
-    def play(member: int | None, episodes: int, seed: int) -> Scores:
+    def play(member: int | None, episodes: int, seed: int, played: int = 0) -> Scores:
+        before = bar.n
         return play_episodes(
             policy,
             protocol,
             episodes,
             seed,
+            played=played,
             member=member,
             workers=(workers or 0) if episodes > 1 else 0,
-            watch=lambda *_: bar.update(),
+            progress=lambda _, steps: bar.update(before + steps - bar.n),
         )
 
     def score_seeds(member: int | None) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rainbowx.errors import InputError
 from rainbowx.report.labels import Flat, choose_labels, decisive_settings
+from rainbowx.report.text import format_budget
 from rainbowx.store.folder import RunFolder
 
 
@@ -28,10 +29,13 @@ def label_groups(runs: Sequence[RunFolder]) -> dict[str, list[RunFolder]]:
     """Runs that differ only in game and seed, under a short label that says how the groups differ.
 
     Settings that change neither what is learned nor its score, such as the device, are ignored.
+    A run whose schedules once followed another budget is not like one that had this from the start.
     """
     found: dict[str, tuple[Flat, list[RunFolder]]] = {}
     for run in runs:
         method = decisive_settings(run.read_config())
+        if budgets := run.old_budgets():
+            method["extended_from"] = " and ".join(map(format_budget, budgets))
         found.setdefault(json.dumps(method, sort_keys=True), (method, []))[1].append(run)
     methods, groups = zip(*found.values(), strict=True)
     return dict(zip(choose_labels(methods, groups), groups, strict=True))

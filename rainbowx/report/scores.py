@@ -70,8 +70,6 @@ def caveats(methods: Sequence[Method]) -> Iterator[str]:
             yield f"{name}: intervals need two or more runs of every game."
         if len(counts) > 1:
             yield f"{name}: games have {counts[0]} to {counts[-1]} runs, and each weighs the same."
-        if method.is_atari and method.protocol.get("max_steps"):
-            yield f"{name}: episodes were cut off after {method.protocol['max_steps']:,} steps."
     scored = [method for method in methods if method.normalised]
     if len({frozenset(method.normalised) for method in scored}) > 1:
         yield "The groups cover different games, so their aggregates are not comparable."

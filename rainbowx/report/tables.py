@@ -9,7 +9,8 @@ from typing import Any
 
 from rainbowx.report.aggregates import CONFIDENCE, TITLES, Estimate
 from rainbowx.report.scores import Method
-from rainbowx.report.text import format_protocol, format_table
+from rainbowx.report.text import format_budget, format_protocol, format_table
+from rainbowx.system.digits import format_score
 
 _CSV_COLUMNS = ("group", "name", "runs", "mean", "std", "human_normalised", "low", "high")
 
@@ -29,7 +30,8 @@ def as_json(methods: Sequence[Method], notes: Sequence[str]) -> str:
 def as_table(methods: Sequence[Method]) -> str:
     games = sorted({game for method in methods for game in method.scores})
     labels = [method.label for method in methods]
-    rows = [["Score ± std (runs)", *labels], ["Trained for", *map(_budget_cell, methods)]]
+    budgets = [format_budget(method.budget) for method in methods]
+    rows = [["Score ± std (runs)", *labels], ["Trained for", *budgets]]
     rows += [[game, *(_game_cell(m.games.get(game)) for m in methods)] for game in games]
     if any(method.aggregates for method in methods):
         rows += [[], [f"Human-normalised [{CONFIDENCE:.0%} interval]", *labels]]
@@ -58,15 +60,11 @@ def as_csv(methods: Sequence[Method]) -> str:
     return text.getvalue()
 
 
-def _budget_cell(method: Method) -> str:
-    return " or ".join(f"{count:,} {unit}" for unit, count in method.budget.items() if count)
-
-
 def _game_cell(game: Mapping[str, Any] | None) -> str:
     if game is None:
         return "-"
-    spread = "" if game["std"] is None else f" ± {game['std']:,.1f}"
-    return f"{game['mean']:,.1f}{spread} ({game['runs']})"
+    spread = "" if game["std"] is None else f" ± {format_score(game['std'])}"
+    return f"{format_score(game['mean'])}{spread} ({game['runs']})"
 
 
 def _estimate_cell(estimate: Estimate | None) -> str:

@@ -23,6 +23,10 @@ def format_setting(key: str, value: Any) -> str:
     return f"{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
 
 
+def format_budget(budget: Mapping[str, int | None]) -> str:
+    return " or ".join(f"{count:,} {unit}" for unit, count in budget.items() if count)
+
+
 def format_protocol(protocol: Mapping[str, Any]) -> str:
     """The settings that have a value."""
     return " ".join(format_setting(*item) for item in protocol.items() if item[1] not in (None, {}))

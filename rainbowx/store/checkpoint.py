@@ -43,6 +43,7 @@ class _Details(BaseModel, strict=True, defer_build=True):
 
     progress: _Progress
     config: dict[str, Any] = {}  # Version 1 has none.
+    schedules: dict[str, Annotated[float, Field(ge=0, le=MAX_COUNT)]] = {}  # Version 1 has none.
     rows: Count
     seconds: Annotated[float, Field(ge=0, le=MAX_COUNT)]
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)]

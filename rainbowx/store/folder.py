@@ -91,6 +91,11 @@ class RunFolder:
             return self.read_record()
         return {}
 
+    def old_budgets(self) -> list[Any]:
+        """The budgets that the run's schedules followed before they followed its present one."""
+        launches = self.progress().get("launches", [])
+        return [launch["old_budget"] for launch in launches if "old_budget" in launch]
+
     def is_finished(self, config: Config) -> bool:
         """Whether the run has spent the budget of `config` and made its last evaluation."""
         record = self.progress()

@@ -5,6 +5,7 @@ from textwrap import shorten
 
 from rainbowx.config.run import AtariEnv
 from rainbowx.config.schema import Config
+from rainbowx.report.text import format_budget
 from rainbowx.store.metrics import Row, read_metrics
 from rainbowx.system.digits import describe_truncation, format_score
 from rainbowx.train.callbacks import Callback
@@ -31,7 +32,7 @@ class Console(Callback):
             "spaces": shorten(str(trainer.loop.spec), 400),
             "network": f"{members}{config.network.encoder.kind} encoder, "
             f"{config.returns.kind} returns, {parameters:,} parameters",
-            "budget": " or ".join(f"{n:,} {unit}" for unit, n in budgets.items() if n)
+            "budget": format_budget(budgets)
             + f"; environments: {config.env.count}; seed: {config.seed}",
             "device": f"{trainer.device}; threads: {cpu.threads}; workers: {cpu.workers}",
             "update": self._update,
@@ -39,6 +40,9 @@ class Console(Callback):
         }
         print("\n".join(f"{name:<9}{text}" for name, text in lines.items()), flush=True)
         self._progress = ProgressDisplay()
+        trainer.show_evaluation = lambda episodes, steps: self._progress.show_evaluation(
+            episodes, config.evaluation.episodes, steps
+        )
         rows = read_metrics(trainer.folder.metrics)
         self._progress.scores.extend(row["return"] for row in rows if row["kind"] == "episode")
 

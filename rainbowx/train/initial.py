@@ -11,7 +11,7 @@ from rainbowx.envs.interface import ObservationSpec, require_equal
 from rainbowx.errors import InputError
 from rainbowx.replay import Replay, SnapshotError
 from rainbowx.store.checkpoint import REPLAY_FILE, Checkpoint, read_checkpoint, saved_checkpoints
-from rainbowx.store.folder import RunFolder, require_same_run
+from rainbowx.store.folder import RunFolder, comparable, require_same_run
 from rainbowx.store.models import read_model
 from rainbowx.system.paths import user_path
 
@@ -27,7 +27,7 @@ def resumable_checkpoint(folder: RunFolder, config: Config) -> Checkpoint | None
                 "continue from. To start from its weights, set initial.model and a new --out."
             )
         return None
-    trained_with = config
+    trained_with = folder.read_config() if folder.config.exists() else config
     if "config" in saved.details:
         trained_with = validate(saved.details["config"])
     else:  # A checkpoint of version 1 has no config, but its model has.
@@ -39,6 +39,7 @@ def resumable_checkpoint(folder: RunFolder, config: Config) -> Checkpoint | None
     )
     require_same_run(trained_with, config, lead)
     folder.check_budget(config, saved.details["progress"]["step"])
+    saved.details["config"] = comparable(trained_with)
     return saved
 
 

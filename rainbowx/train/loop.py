@@ -1,7 +1,7 @@
 """The training loop: act, learn, step and store. It writes no files."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from fractions import Fraction
@@ -24,9 +24,11 @@ from rainbowx.errors import InputError
 from rainbowx.learning.scaling import ReturnsFitter, RewardStatistics
 from rainbowx.store.checkpoint import Checkpoint
 from rainbowx.store.models import finite_arrays, read_model
+from rainbowx.system.generators import generators_state, restore_generators, seed_generators
 from rainbowx.system.machine import cpu_budget
 from rainbowx.train.initial import initial_replay
 from rainbowx.train.restoring import restoring, saved_record
+from rainbowx.train.schedules import Schedules
 
 INPUT_BATCHES, INPUT_BATCH_SIZE = 16, 128
 MOST_SAMPLING_THREADS = 8
@@ -50,7 +52,8 @@ class Progress:
 class Loop:
     """The environments, the replay and the agent of one run, new or from a checkpoint.
 
-    Users' modules draw on torch's global generator, so the loop seeds and saves that too.
+    Users' modules may draw on the global generators, so the loop seeds and saves those too.
+    `lost` says what a checkpoint could not bring back of the environments.
     """
 
     def __init__(
@@ -58,6 +61,8 @@ class Loop:
     ) -> None:
         self.config, self.envs, self.spec = config, envs, envs.spec
         torch.manual_seed(derive(config.seed, Stream.WEIGHTS))
+        np.random.set_bit_generator(np.random.MT19937(0))  # It is the kind that can be saved.
+        seed_generators(derive(config.seed, Stream.WEIGHTS))
         self.policy = build_policy(config, self.spec)
         if saved is None and config.initial.model:
             read_model(config.initial.model).load_into(self.policy)
@@ -75,6 +80,8 @@ class Loop:
         ratio = config.learning.steps_per_update
         self._ratio = ratio if isinstance(ratio, str) else Fraction(ratio).limit_denominator(1000)
         self._rewards = RewardStatistics(envs.count, config.learning.gamma)
+        self.schedules = Schedules(config)
+        self.lost: dict[str, list] = {}
         if saved is not None:
             with restoring(saved):
                 self._restore(saved)
@@ -106,10 +113,7 @@ class Loop:
 
     def scheduled(self, schedule: Schedule) -> float:
         """The schedule's value now."""
-        waits = schedule.unit == "steps" and schedule.after_warmup
-        start = self.progress.warmup_steps if waits else 0
-        budget = getattr(self.config, schedule.unit) or 0
-        return schedule.at(self.clock(schedule.unit) - start, budget - start)
+        return self.schedules.value(schedule, self.clock(schedule.unit), self.progress.warmup_steps)
 
     @property
     def epsilon(self) -> float:
@@ -126,9 +130,11 @@ class Loop:
             "learner": finite_arrays(self.learner.state_dict()),
             "envs": self.envs.state(),
             "generators": generators,
+            "global_generators": generators_state(),
             "rewards": {"statistics": self._rewards.state()},
         }
         details = {"progress": asdict(self.progress), "rng": self._rng.bit_generator.state}
+        details["schedules"] = self.schedules.held
         return Checkpoint(arrays, details, self.replay)
 
     def _start_acting(self) -> Callable[[], np.ndarray]:
@@ -230,18 +236,27 @@ class Loop:
             self._rewards.restore(saved.arrays["rewards"]["statistics"])
         state = {name: torch.from_numpy(array) for name, array in saved.arrays["learner"].items()}
         self.learner.load_state_dict(state)
+        self._restore_environments(saved.arrays["envs"])  # They may draw on torch's generator.
         for name, generator in self._generators().items():
             if name in saved.arrays["generators"]:
                 generator.set_state(torch.from_numpy(saved.arrays["generators"][name]))
             else:  # Saved on another kind of device, whose generators work differently.
                 step = self.progress.step
                 generator.manual_seed(derive(generator.initial_seed(), Stream.LEARNER, step))
-        if failed := self.envs.restore(saved.arrays["envs"]):
-            logger.warning(
-                "Environments %s could not be restored, and start a new episode. From here the run "
-                "differs from one that was never stopped.",
-                ", ".join(map(str, failed)),
-            )
+        if "global_generators" in saved.arrays:  # Version 1 had none.
+            restore_generators(**saved.arrays["global_generators"])
+        self.schedules.resume(saved.details, self.clock, self.progress.warmup_steps)
+
+    def _restore_environments(self, state: Mapping[str, np.ndarray]) -> None:
+        differs = "From here the run may differ from one that was never stopped."
+        if failed := self.envs.restore(state):
+            self.lost["episodes"] = failed
+            message = "Environments %s could not be restored, and start a new episode. %s"
+            logger.warning(message, ", ".join(map(str, failed)), differs)
+        if names := self.envs.lost_attributes:
+            self.lost["attributes"] = names
+            message = "State that the environments keep between episodes may be lost: %s. %s"
+            logger.warning(message, ", ".join(names), differs)
 
 
 def _check_deterministic(policy: Policy) -> None:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from rainbowx.system.digits import format_score
 
 RECENT_EPISODES = 16
-LINE_PERIOD_SECONDS = 10
+BAR_PERIOD_SECONDS, LINE_PERIOD_SECONDS = 0.25, 10
 _BAR = "{percentage:3.0f}%|{bar}| {desc}"
 
 
@@ -23,7 +23,7 @@ class ProgressDisplay:
             tqdm(total=1, bar_format=_BAR, dynamic_ncols=True) if sys.stderr.isatty() else None
         )
         self._marks: deque[tuple[float, float]] = deque(maxlen=20)
-        self._printed = -float("inf")
+        self._printed = self._evaluation_shown = -float("inf")
 
     def show(self, step: int, done: float, steps_per_second: float) -> None:
         """`done` is the fraction of the budget that is spent."""
@@ -42,6 +42,17 @@ class ProgressDisplay:
         elif now - self._printed >= LINE_PERIOD_SECONDS or done == 1:
             self._printed = now
             self.say(f"{done:4.0%}  {', '.join(parts)}")
+
+    def show_evaluation(self, episodes: int, total: int, steps: int) -> None:
+        """An evaluation that is over in a moment shows nothing."""
+        now = monotonic()
+        if not steps:
+            self._evaluation_shown = now
+        period = LINE_PERIOD_SECONDS if self._bar is None else BAR_PERIOD_SECONDS
+        if now - self._evaluation_shown >= period:
+            self._evaluation_shown = now
+            line = f"evaluating: {episodes:,} of {total:,} episodes, {steps:,} steps"
+            (self.say if self._bar is None else self._bar.set_description_str)(line)
 
     def say(self, line: str) -> None:
         tqdm.write(line)

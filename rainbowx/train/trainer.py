@@ -2,10 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from dataclasses import asdict, replace
 from pathlib import Path
 from shlex import quote
 from signal import SIGINT
@@ -21,13 +20,14 @@ from rainbowx.config.seeds import Stream, derive
 from rainbowx.device.backends import open_backend, torch_settings
 from rainbowx.envs.pool import probe
 from rainbowx.errors import InputError, RunError
-from rainbowx.evaluate.episodes import Protocol, held_states, mean_best_value, play_episodes
+from rainbowx.evaluate.playing import Scores
 from rainbowx.store.checkpoint import write_checkpoint, write_state
 from rainbowx.store.folder import RunFolder, comparable, dated_folder
 from rainbowx.store.metrics import MetricsWriter, Row
 from rainbowx.store.models import write_model
 from rainbowx.system.machine import describe_machine
 from rainbowx.train.callbacks import Callback, Notifier
+from rainbowx.train.evaluations import EvaluationState, Evaluator
 from rainbowx.train.initial import check_spaces, resumable_checkpoint
 from rainbowx.train.journal import Journal, Window
 from rainbowx.train.loop import Loop
@@ -44,20 +44,11 @@ MEMORY_CHECK_STEPS = 1_000
 logger = logging.getLogger("rainbowx")
 
 
-@dataclass
-class EvaluationState:
-    """What the run remembers of its evaluations."""
-
-    periods: int = 0
-    steps_played: int = 0
-    best_mean: float | None = None
-    latest: Row | None = None
-
-
 class Trainer:
     """Trains the agent of `config` in the folder `out`, continuing any run that is there.
 
-    It seeds torch's global generator, and sets torch's thread count until it is closed.
+    It seeds the global generators of torch, `np.random` and `random`, and sets torch's thread
+    count until it is closed.
 
     Args:
         config: The run's settings, from `load_config`.
@@ -71,6 +62,8 @@ class Trainer:
         loop: Holds the run's `envs`, `replay`, `learner` and `policy`.
         device: The torch device that the run learns on.
         resumed_from: The step of the checkpoint that it started from, or None for a new run.
+        show_evaluation: If set, it is called before each step of an evaluation, with the numbers
+            of episodes and steps played so far.
     """
 
     def __init__(
@@ -88,6 +81,7 @@ class Trainer:
         self._notify = Notifier(self, self._callbacks)
         self._signals = StopSignals()
         self._stopping = self._in_step = False
+        self.show_evaluation: Callable[[int, int], object] | None = None
         backend = open_backend(config.device, config.graphs)
         self.device = backend.device
         with ExitStack() as stack:
@@ -100,6 +94,8 @@ class Trainer:
             threads = details["threads"] if details.get("device") == self.device.type else None
             self.cpu = split_cpu(config, self.device.type == "cuda", threads)
             stack.enter_context(torch_settings(self.cpu.threads, self.device, config.deterministic))
+            # An environment may draw on it as it starts.
+            torch.manual_seed(derive(config.seed, Stream.ENVIRONMENTS))
             envs = stack.enter_context(training_envs(config, self.cpu))
             if spec.meaning() != envs.spec.meaning():
                 raise InputError("env.eval_kwargs must not change the observations or the actions.")
@@ -115,6 +111,7 @@ class Trainer:
             window = saved_record(saved, "window", Window)
             self._journal = Journal(self.loop, writer, began - details.get("seconds", 0), window)
             self._evaluations = saved_record(saved, "evaluations", EvaluationState)
+            self._evaluator = Evaluator(config, self.loop.policy, self.cpu.workers)
             self._launches = [*details.get("launches", []), self._describe_launch()]
             self._saved_at, self._saved_step = monotonic(), self.step
             self._unfinished_actions: list[int] | None = details.get("unfinished_actions")
@@ -147,7 +144,9 @@ class Trainer:
                 callback.on_start(self)
                 stack.callback(callback.on_end, self)
             try:
-                if self.resumed_from is None and not self.step:
+                # Files that the run writes from now on no longer show the budget that it had.
+                rescheduled = self.loop.schedules.old_budget and self.spent < 1
+                if rescheduled or (self.resumed_from is None and not self.step):
                     self.save()
                 self._train()
                 self._finish()
@@ -295,12 +294,12 @@ class Trainer:
             # An evaluation may take the whole process down with it.
             self._obey_requests()
             saved = self._save()
-            scores = self._evaluate()
+            scores, values = self._evaluate()
             window = self._journal.window
             if (window.step, window.updates) != (self.step, self.loop.learner.updates):
                 self._notify("on_train", self._journal.train(closing=True))
             self._evaluations.periods = self._evaluation_periods()
-            self._record_evaluation(scores)
+            self._record_evaluation(scores, values)
         self._notify("on_checkpoint", self._save(amending=saved))
 
     def _pause(self, number: int) -> None:
@@ -310,42 +309,38 @@ class Trainer:
             self._signals.first = None
             with suppress(Interrupted):
                 if not self.loop.envs.closed:
-                    self._notify("on_evaluation", self._journal.write("eval", self._evaluate()))
+                    self._notify("on_evaluation", self._journal.write("eval", self._evaluate()[1]))
         stopped = f"Stopped at step {self.step:,}"
         stopped += "" if saved else f", and last saved at step {self._saved_step:,}"
         raise Interrupted(number, f"{stopped}. {self._how_to_resume()}") from self._notify.error
 
     def _evaluate_if_due(self) -> None:
-        state, fraction = self._evaluations, self.config.evaluation.max_share
+        state = self._evaluations
         if (periods := self._evaluation_periods()) > state.periods:
-            if fraction is None or state.steps_played <= fraction * self.step:
-                scores = self._evaluate()
+            if state.allows(self.step, self.config.evaluation.max_share):
+                scores, values = self._evaluate()
                 self._write_model(self._find_folder().model)
-                self._record_evaluation(scores)
+                self._record_evaluation(scores, values)
             state.periods = periods
 
-    def _evaluate(self) -> dict[str, Any]:
-        config, policy = self.config, self.loop.policy
-        protocol, seed = Protocol.of(config), derive(config.seed, Stream.EVALUATION, self.step)
-        episodes = config.evaluation.episodes
-        workers = self.cpu.workers if self.cpu.workers > 1 else 0
-        # A user's environment or module may use torch's global generator, which training also uses.
-        with self._untimed(), torch.random.fork_rng([]):
-            scores = play_episodes(
-                policy, protocol, episodes, seed, workers=workers, watch=self._obey_requests
-            )
-            q = mean_best_value(policy, self._held_states) if config.evaluation.states else None
-        updates = self.loop.learner.updates
-        return {"updates": updates, **scores.summary(), "q": q, "protocol": protocol.describe()}
+    def _evaluate(self) -> tuple[Scores, dict[str, Any]]:
+        def progress(episodes: int, steps: int) -> None:
+            self._obey_requests()
+            if self.show_evaluation is not None:
+                self.show_evaluation(episodes, steps)
 
-    def _record_evaluation(self, scores: dict[str, Any]) -> None:
+        with self._untimed():
+            scores, values = self._evaluator.evaluate(self.step, self._evaluations, progress)
+        return scores, {"updates": self.loop.learner.updates, **values}
+
+    def _record_evaluation(self, scores: Scores, values: dict[str, Any]) -> None:
         state, folder = self._evaluations, self._find_folder()
         # Of equally good models, the later has had more training.
-        if state.best_mean is None or scores["mean"] >= state.best_mean:
+        if state.best_mean is None or values["mean"] >= state.best_mean:
             self._write_model(folder.best)
-            state.best_mean = scores["mean"]
-        state.latest = self._journal.write("eval", scores)
-        state.steps_played += sum(scores["lengths"])
+            state.best_mean = values["mean"]
+        state.latest = self._journal.write("eval", values)
+        state.count(scores)
         with self._untimed():
             self._notify("on_evaluation", state.latest)
 
@@ -355,10 +350,6 @@ class Trainer:
         began = monotonic()
         yield
         self._journal.leave_out(monotonic() - began)
-
-    @cached_property
-    def _held_states(self) -> np.ndarray:
-        return held_states(self.config)
 
     def _is_evaluated(self) -> bool:
         latest = self._evaluations.latest
@@ -371,7 +362,7 @@ class Trainer:
         """How many whole periods have passed."""
         return self.loop.clock(unit) // period if period else 0
 
-    def _obey_requests(self, *_: object) -> None:
+    def _obey_requests(self) -> None:
         """Leave the loop if a signal or a callback's error is waiting."""
         if self._signals.first is not None:
             raise Interrupted(self._signals.first)
@@ -387,4 +378,6 @@ class Trainer:
     def _describe_launch(self) -> dict[str, Any]:
         gpu = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else None
         where = {"device": str(self.device), "gpu": gpu, **asdict(self.cpu)}
-        return {"from_step": self.step, **where, **describe_machine()}
+        changes = {"old_budget": self.loop.schedules.old_budget, "lost": self.loop.lost}
+        changes = {name: change for name, change in changes.items() if change}
+        return {"from_step": self.step, **changes, **where, **describe_machine()}

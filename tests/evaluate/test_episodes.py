@@ -4,7 +4,8 @@ import pytest
 import rainbowx as rx
 from rainbowx.envs.settings import GymSettings
 from rainbowx.evaluate import episodes
-from rainbowx.evaluate.episodes import Protocol, Scores, mean_best_value, play_episodes
+from rainbowx.evaluate.episodes import Protocol, mean_best_value, play_episodes
+from rainbowx.evaluate.playing import Scores
 from rainbowx.system.digits import format_score
 from tests.train.runs import CARTPOLE, configure, train
 

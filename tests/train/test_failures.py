@@ -21,7 +21,7 @@ from rainbowx.envs.workers.process import Worker
 from rainbowx.errors import InputError, RunError
 from rainbowx.store.checkpoint import read_checkpoint
 from rainbowx.store.folder import RunFolder
-from rainbowx.train import memory, signals
+from rainbowx.train import evaluations, memory, signals
 from rainbowx.train import trainer as trainer_module
 from rainbowx.train.console import Console
 from tests.train.runs import SignalAt, configure, rows, same_weights, train, train_until
@@ -146,7 +146,7 @@ def test_later_steps_that_do_not_repeat_start_new_episodes():
 
 
 def test_the_run_is_saved_before_its_last_evaluation(whole, tmp_path, monkeypatch):
-    play, run = trainer_module.play_episodes, tmp_path / "run"
+    play, run = evaluations.play_episodes, tmp_path / "run"
 
     def crash_at_the_end(*arguments, **keywords):
         if rows(run)[-1]["step"] > 200:
@@ -155,7 +155,7 @@ def test_the_run_is_saved_before_its_last_evaluation(whole, tmp_path, monkeypatc
         return play(*arguments, **keywords)
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(trainer_module, "play_episodes", crash_at_the_end)
+        patch.setattr(evaluations, "play_episodes", crash_at_the_end)
         train(fragile(), run)
     for folder in (run, tmp_path / "killed"):
         assert_resumes(folder, whole, 256)

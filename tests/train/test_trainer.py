@@ -11,7 +11,7 @@ import torch
 
 import rainbowx as rx
 from rainbowx.errors import InputError
-from rainbowx.evaluate.episodes import Scores
+from rainbowx.evaluate.playing import Scores
 from rainbowx.store.models import read_model
 from tests.train.runs import CARTPOLE, CORRIDOR, PONG, configure, rows, same_weights, train
 
@@ -172,7 +172,7 @@ def test_callbacks_hear_every_event_and_can_stop_the_run(tmp_path):
 
 def test_the_best_model_is_that_of_the_last_best_evaluation(tmp_path, monkeypatch):
     scores = (Scores([mean], [1]) for mean in (-5, -1, -3, -1, -2, -4, -9, -7))
-    monkeypatch.setattr("rainbowx.train.trainer.play_episodes", lambda *_, **__: next(scores))
+    monkeypatch.setattr("rainbowx.train.evaluations.play_episodes", lambda *_, **__: next(scores))
     train(configure(**CARTPOLE, evaluation={"period": 32, "max_share": None}), tmp_path)
     assert [row["step"] for row in rows(tmp_path, "eval")] == list(range(32, 257, 32))
     assert read_model(tmp_path / "best.safetensors").step == 128

@@ -25,7 +25,11 @@ def atari_factory(settings: AtariSettings) -> EnvFactory:
         actions = len(env.action_set)
     spec = ObservationSpec(settings.history, settings.size, np.dtype(np.uint8), actions, True)
     pace = CONSOLE_FRAMES_PER_SECOND / settings.frame_skip
-    return EnvFactory(settings, spec, pace, partial(SingleAtariEnv, settings))
+    return EnvFactory(settings, spec, pace, partial(_make, settings))
+
+
+def _make(settings: AtariSettings, seed: int) -> "SingleAtariEnv":
+    return SingleAtariEnv(settings)
 
 
 class SingleAtariEnv:
@@ -33,6 +37,8 @@ class SingleAtariEnv:
 
     `action_set` holds ALE's number for each of the agent's actions.
     """
+
+    lost: Sequence[str] = ()
 
     def __init__(self, settings: AtariSettings) -> None:
         self._settings = settings
@@ -133,6 +139,9 @@ class SingleAtariEnv:
         restored = self._emulator.restore(state, self._screens.capture)
         self.score, self.lives = float(state["score"][0]), self._emulator.ale.lives()
         return restored
+
+    def remembers_episodes(self, steps: int) -> bool:
+        return False
 
     def render(self) -> np.ndarray:
         return self._emulator.ale.getScreenRGB()

@@ -49,12 +49,18 @@ def seed_state(seed: Any, *spawn_key: int) -> int:
 class ParallelEnvs:
     """`count` environments in `workers` processes, or in this one if that is 0.
 
-    They need a `seed` call and a RESET before they can step. A call that fails or is interrupted
-    leaves its work half done, so it closes all of them.
+    `seed` is for their constructors. They need a `seed` call and a RESET before they can step. A
+    call that fails or is interrupted leaves its work half done, so it closes all of them.
     """
 
     def __init__(
-        self, settings: EnvSettings, count: int, workers: int, autoreset: bool, render: bool = False
+        self,
+        settings: EnvSettings,
+        count: int,
+        workers: int,
+        autoreset: bool,
+        render: bool = False,
+        seed: Any = 0,
     ) -> None:
         self.count = whole_number("The number of environments", count, 1, MAX_ENVIRONMENTS)
         workers = min(whole_number("workers", workers, 0), self.count)
@@ -72,7 +78,7 @@ class ParallelEnvs:
         else:
             self.buffers = StepBuffers(**unpack(layout, bytearray(size)))
             self.groups.append(SerialEnvs(self.factory, self.buffers, range(self.count), autoreset))
-        self.call("open")
+        self.call("open", [seed_state(seed, env) for env in range(self.count)])
 
     def send(self, group: Group, *call: Any) -> None:
         """Start a call in one group: the name of a method of `SerialEnvs`, and its arguments."""

@@ -68,8 +68,8 @@ class SerialEnvs:
         except Exception as error:
             raise describe_failure(error, self._factory.settings) from error
 
-    def open(self) -> None:
-        self._envs.extend(self._factory.make() for _ in self.indices)
+    def open(self, seed_states: Sequence[int]) -> None:
+        self._envs.extend(self._factory.make(state >> 33) for state in seed_states)
 
     def seed(self, seed_states: Sequence[int | None]) -> None:
         """Restart the generator of each environment's episode seeds, except where None is given."""
@@ -117,6 +117,12 @@ class SerialEnvs:
         """Whether each environment was restored. One that was not must be reset."""
         self.seed([int(state["stream"].view(np.uint64)[0]) for state in states])
         return [env.restore(state) for env, state in zip(self._envs, states, strict=True)]
+
+    def remembers_episodes(self, steps: Sequence[int]) -> list[bool]:
+        return [env.remembers_episodes(n) for env, n in zip(self._envs, steps, strict=True)]
+
+    def lost(self) -> list[str]:
+        return [name for env in self._envs for name in env.lost]
 
     def render(self, wanted: Sequence[bool]) -> list[np.ndarray | None]:
         return [env.render() for env, chosen in zip(self._envs, wanted, strict=True) if chosen]

@@ -10,6 +10,7 @@ from PIL.Image import Image
 from rainbowx.evaluate.pictures import contact_sheet
 from rainbowx.report.dashboards import Media, TensorBoard, WeightsAndBiases
 from rainbowx.store.metrics import Row, read_metrics
+from rainbowx.system.generators import forked_generators
 from rainbowx.train.callbacks import Callback, TrainerView
 
 Dashboard = TensorBoard | WeightsAndBiases
@@ -82,7 +83,8 @@ def _sample_frames(trainer: TrainerView) -> Image:
     if augmentations := deepcopy(trainer.loop.learner.objective.augmentations):
         generator = torch.Generator(device).manual_seed(trainer.step)
         obs = torch.tensor(before, device=device)
-        with torch.random.fork_rng([device] if obs.is_cuda else []), torch.no_grad():
+        devices = [device] if obs.is_cuda else []
+        with torch.random.fork_rng(devices), forked_generators(trainer.step), torch.no_grad():
             for augmentation in augmentations:
                 obs = augmentation(obs, generator)
         rows["after augmentation"] = obs[:, -1].cpu().numpy()

@@ -1,6 +1,7 @@
 """A video of one more episode after each evaluation."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from PIL.Image import Image
 
@@ -19,11 +20,14 @@ class _CutShort(Exception):
 
 class VideoRecorder(Callback[TrainerView]):
     def __init__(self, config: Config) -> None:
+        self._fps = natural_fps(config.env.settings(evaluation=True))
         self._protocol = Protocol.of(config)
-        self._fps = natural_fps(self._protocol.env)
 
     def on_evaluation(self, trainer: TrainerView, row: Row) -> None:
         seed = derive(trainer.config.seed, Stream.EVALUATION, trainer.step)
+        protocol = self._protocol
+        if protocol.horizon is not None:
+            protocol = replace(protocol, max_steps=max(protocol.horizon.steps, *row["lengths"]))
         with recording(trainer.folder.video(trainer.step), self._fps) as add, suppress(_CutShort):
 
             def show(image: Image) -> None:
@@ -31,4 +35,4 @@ class VideoRecorder(Callback[TrainerView]):
                 if trainer.signalled:
                     raise _CutShort
 
-            show_episode(trainer.loop.policy, self._protocol, seed, trainer.step, show)
+            show_episode(trainer.loop.policy, protocol, seed, trainer.step, show)
