@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from ale_py import ALEInterface
 
-from rainbowx import Replay, SumTree, _core, _kernels, frames
+from rainbowx import AtariVectorEnv, Replay, SumTree, _core, _kernels, frames
+from rainbowx.errors import RunError
 from tests.replay.stamps import add_frames, assert_equal_batches, count_on, drifting_frames, stamped
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
@@ -63,6 +64,21 @@ def test_a_child_can_sample_though_a_thread_was_sampling_at_the_fork():
     finally:
         done.set()
         thread.join()
+
+
+def test_a_forked_copy_cannot_touch_its_parent_s_environments():
+    def refused():
+        for call in (envs.recv, envs.step_wait, envs.reset, lambda: envs.step([1])):
+            with pytest.raises(RunError, match="forked"):
+                call()
+        envs.close()
+
+    with AtariVectorEnv("pong", 1, workers=1) as envs, AtariVectorEnv("pong", 1) as twin:
+        envs.reset(seed=0), twin.reset(seed=0)
+        envs.send([2])
+        assert succeeds_in_a_fork(refused)
+        assert succeeds_in_a_fork(lambda: twin.step([3]))
+        np.testing.assert_array_equal(envs.step_wait()[0], twin.step([2])[0])
 
 
 def test_arrays_that_overlap_are_refused():

@@ -106,7 +106,8 @@ class WeightsAndBiases:
                 resume="allow" if known else None,
                 reinit="create_new",
                 dir=folder,
-                settings=wandb.Settings(console="off"),
+                # Its metadata would hold the command line, with any secret, and paths into home.
+                settings=wandb.Settings(console="off", x_disable_meta=True),
             )
         except wandb.Error as error:
             raise InputError(

@@ -19,6 +19,7 @@ from rainbowx.evaluate.window import VideoWindow
 from rainbowx.store.metrics import read_metrics
 from rainbowx.store.models import read_model
 from rainbowx.train.callbacks import Callback
+from tests.test_privacy import ENV, HOME, SECRETS, assert_clean
 
 CARTPOLE = {"env.id": "CartPole-v1"}
 
@@ -106,6 +107,16 @@ def test_dashboards_carry_on_after_a_crash(tmp_path, logged):
     assert len({run.id for run, _, _ in logged}) == 1
     steps = {index: values["step"] for _, index, values in logged}
     assert steps == {index: row["step"] for index, row in enumerate(rows)}
+
+
+def test_wandb_gets_no_secret_and_no_path_into_home(tmp_path, logged, monkeypatch):
+    command = ["/home/someone/bin/rainbowx", "--set", f"env.kwargs.api_key={SECRETS[0]}"]
+    monkeypatch.setattr(sys, "argv", command)
+    train(tmp_path, {"env": ENV, "log.wandb": True})
+    (upload,) = tmp_path.glob("wandb/offline-*/*.wandb")
+    sent = upload.read_bytes().decode("latin-1")
+    assert "api_key" in sent
+    assert_clean(sent, (*SECRETS, HOME, str(tmp_path), sys.prefix))
 
 
 def test_rows_that_a_wandb_server_has_are_not_sent_again(tmp_path, logged, monkeypatch):

@@ -72,6 +72,7 @@ class ParallelEnvs:
                 f"{free / 2**30:,.1f} GiB is free. Use fewer, or a smaller size or history."
             )
         self.groups: list[Group] = []
+        self._parent_of_workers = os.getpid() if workers else None
         self.close = weakref.finalize(self, _close, self.groups, os.getpid())
         if workers:
             self._start_workers(workers, layout, autoreset)
@@ -133,6 +134,11 @@ class ParallelEnvs:
     def check_open(self) -> None:
         if not self.groups:
             raise RunError("The environments are closed.")
+        if self._parent_of_workers and self._parent_of_workers != os.getpid():
+            raise RunError(
+                "These environments' workers belong to the process that this one was forked from. "
+                "Make new environments after the fork."
+            )
 
     def _start_workers(self, workers: int, layout: Layout, autoreset: bool) -> None:
         # cloudpickle can send what a user defined in their script, which a worker never imports.
