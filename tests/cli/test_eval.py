@@ -101,7 +101,7 @@ def test_named_code_needs_trust(cli, tmp_path):
         (["--steps", "1.5"], "whole number"),
         (["--epsilon", 2], "evaluation.epsilon"),
         (["--set", "network.hidden=3"], "not part of the protocol"),
-        (["--set", "env.full_action_set=true"], "actions=18"),
+        (["--set", "env.full_action_set=true"], "6 there, 18 here"),
     ],
 )
 def test_bad_input_is_named(cli, pong_run, options, cause):

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
-import torch
 from gymnasium.spaces import Box, Discrete
 
 
@@ -93,6 +92,8 @@ class Gambler(Steady):
 
 class TorchGambler(Steady):
     def observe(self):
+        import torch  # A worker would take seconds to import it for the other environments.
+
         return torch.rand(1).numpy()
 
 

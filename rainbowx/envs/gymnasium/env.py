@@ -164,7 +164,7 @@ class SingleGymEnv:
 
     def state(self) -> Arrays:
         digests = [(key, digest) for key, (_, digest) in attribute_digests(self._env).items()]
-        state = {
+        state: Arrays = {
             "actions": np.array(self._actions, np.int32),
             "counts": np.array([self._seed, self.steps, self._digest], np.int64),
             "score": np.array([self.score]),
