@@ -49,12 +49,18 @@ def seed_state(seed: Any, *spawn_key: int) -> int:
 class ParallelEnvs:
     """`count` environments in `workers` processes, or in this one if that is 0.
 
-    They need a `seed` call and a RESET before they can step. A call that fails or is interrupted
-    leaves its work half done, so it closes all of them.
+    `seed` is for their constructors. They need a `seed` call and a RESET before they can step. A
+    call that fails or is interrupted leaves its work half done, so it closes all of them.
     """
 
     def __init__(
-        self, settings: EnvSettings, count: int, workers: int, autoreset: bool, render: bool = False
+        self,
+        settings: EnvSettings,
+        count: int,
+        workers: int,
+        autoreset: bool,
+        render: bool = False,
+        seed: Any = 0,
     ) -> None:
         self.count = whole_number("The number of environments", count, 1, MAX_ENVIRONMENTS)
         workers = min(whole_number("workers", workers, 0), self.count)
@@ -66,13 +72,14 @@ class ParallelEnvs:
                 f"{free / 2**30:,.1f} GiB is free. Use fewer, or a smaller size or history."
             )
         self.groups: list[Group] = []
+        self._parent_of_workers = os.getpid() if workers else None
         self.close = weakref.finalize(self, _close, self.groups, os.getpid())
         if workers:
             self._start_workers(workers, layout, autoreset)
         else:
             self.buffers = StepBuffers(**unpack(layout, bytearray(size)))
             self.groups.append(SerialEnvs(self.factory, self.buffers, range(self.count), autoreset))
-        self.call("open")
+        self.call("open", [seed_state(seed, env) for env in range(self.count)])
 
     def send(self, group: Group, *call: Any) -> None:
         """Start a call in one group: the name of a method of `SerialEnvs`, and its arguments."""
@@ -127,6 +134,11 @@ class ParallelEnvs:
     def check_open(self) -> None:
         if not self.groups:
             raise RunError("The environments are closed.")
+        if self._parent_of_workers and self._parent_of_workers != os.getpid():
+            raise RunError(
+                "These environments' workers belong to the process that this one was forked from. "
+                "Make new environments after the fork."
+            )
 
     def _start_workers(self, workers: int, layout: Layout, autoreset: bool) -> None:
         # cloudpickle can send what a user defined in their script, which a worker never imports.
