@@ -1,7 +1,7 @@
 add_library(
   rainbowx_kernels STATIC
   adam.cpp convolution.cpp layer_norm.cpp linear.cpp patches.cpp quantile_loss.cpp
-  weight_gradient.cpp
+  small_linear.cpp weight_gradient.cpp
 )
 target_include_directories(rainbowx_kernels PUBLIC .)
 target_link_libraries(rainbowx_kernels PUBLIC rainbowx::core)

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "rainbowx/buffer.h"
+#include "small_linear.h"
 #include "sparse.h"
 #include "tasks.h"
 
@@ -190,6 +191,7 @@ Matrix matrix_of(const LinearInputs& layer, Noisy<const float> weight, Index mem
 
 void linear_forward(int threads, const LinearInputs& layer, Noisy<const float> weight,
                     Noisy<const float> bias, float* y) {
+  if (is_small(layer)) return small_linear_forward(threads, layer, weight.mean, bias.mean, y);
   const Index in = layer.in, out = layer.out, size = layer.members * layer.rows * out;
   const bool on_activations = layer.draws > 1 && layer.rows / layer.draws < kLeastRunRows;
   const Division division(threads, layer, on_activations ? 1 : layer.draws);

@@ -15,8 +15,6 @@ from torch import Tensor
 
 from rainbowx.system.torch_internals import DispatchMode, Operation, schema_of, tree_leaves
 
-SPLIT = True
-
 
 def run_in_branches(work: Callable[[], Tensor], streams: Sequence[torch.cuda.Stream]) -> Tensor:
     """Queue `work` on `streams`. The first is the current one, and waits for the rest at the end.
@@ -70,7 +68,7 @@ class _Scheduler(DispatchMode):
         kwargs = kwargs or {}
         if operation.is_view:
             return operation(*args, **kwargs)
-        if SPLIT and operation is torch.ops.aten.convolution_backward.default and args[-1][0]:
+        if operation is torch.ops.aten.convolution_backward.default and args[-1][0]:
             # The layer below needs only the input's gradient, so the others take a branch.
             *given, wanted = args
             grad_input = self._queue(operation, (*given, [True, False, False]), kwargs)[0]

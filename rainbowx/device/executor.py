@@ -13,7 +13,7 @@ from rainbowx.device.cuda_graphs import CaptureError
 from rainbowx.device.tape import Tape
 from rainbowx.device.watch import Watch
 from rainbowx.kernels import calls
-from rainbowx.system.torch_internals import active_mode, storages_held_in_place
+from rainbowx.system.torch_internals import StoragesHeldInPlace, active_mode
 
 WORTHWHILE_REPLAYS = 64
 """A recording that goes stale sooner than this has probably cost more than it saved."""
@@ -64,7 +64,7 @@ class Executor:
     def __call__(self) -> Tensor:
         """Queue the work. The result is valid until the next call."""
         if self._recording is not None:
-            with storages_held_in_place():
+            with StoragesHeldInPlace():
                 if self._watch is not None and not self._watch.changed():
                     self._calls += 1
                     return self._recording()
@@ -74,7 +74,7 @@ class Executor:
             return self._run_eagerly()
         records = self._calls > self._patience
         # A user's code might itself wait for a tensor to be shared.
-        with storages_held_in_place() if watch.built_in else nullcontext():
+        with StoragesHeldInPlace() if watch.built_in else nullcontext():
             run = self._record(watch) if records else self._run_eagerly
             result = run()
             if records or self._calls == 1:

@@ -1,6 +1,7 @@
 """Moving batches to the device and results back, without the host waiting for either."""
 
 from collections import deque
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,15 @@ class Inbox:
         self._slot = (slot + 1) % len(self._host)
 
 
+@dataclass(slots=True)
+class _Parcel:
+    """Host memory for one result, and the event that says that it has arrived."""
+
+    tensor: Tensor
+    array: np.ndarray
+    arrived: Any = None
+
+
 class Outbox:
     """Results on their way back to the host, in order.
 
@@ -68,8 +78,8 @@ class Outbox:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._spare: list[tuple[Tensor, Any]] = []
-        self._posted: deque[tuple[Tensor, Any]] = deque()
+        self._spare: list[_Parcel] = []
+        self._posted: deque[_Parcel] = deque()
 
     def __len__(self) -> int:
         return len(self._posted)
@@ -80,16 +90,21 @@ class Outbox:
         Args:
             result: A vector on the device.
         """
-        backend = self._backend
-        host, arrived = self._spare.pop() if self._spare else (None, None)
-        if host is None or host.shape != result.shape or host.dtype != result.dtype:
+        backend, parcel = self._backend, self._spare.pop() if self._spare else None
+        if (
+            parcel is None
+            or len(parcel.array) != result.numel()
+            or parcel.tensor.dtype != result.dtype
+        ):
             host = backend.host_buffer(len(result), result.dtype)
-        backend.copy(host, result, "compute")
-        self._posted.append((host, backend.record("compute", arrived)))
+            parcel = _Parcel(host, host.numpy())
+        backend.copy(parcel.tensor, result, "compute")
+        parcel.arrived = backend.record("compute", parcel.arrived)
+        self._posted.append(parcel)
 
     def collect(self) -> np.ndarray:
         """Wait for the oldest result, and take it."""
-        host, arrived = self._posted.popleft()
-        self._backend.wait(arrived)
-        self._spare.append((host, arrived))
-        return host.numpy().copy()
+        parcel = self._posted.popleft()
+        self._backend.wait(parcel.arrived)
+        self._spare.append(parcel)
+        return parcel.array.copy()

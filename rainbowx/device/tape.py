@@ -23,6 +23,8 @@ from rainbowx.system.torch_internals import (
 MOST_BYTES = 1 << 30
 """A tape keeps every intermediate result. Work that makes more is too large to gain from one."""
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_FIXED = {"arange", "ones_like"}
+"""These give the same values every time."""
 
 
 class Tape:
@@ -44,7 +46,7 @@ class Tape:
         if self._result is None:
             with _Recorder() as recorder, reported_to(recorder.add):
                 self._result = self._work()
-            self._calls, self.obstacle = recorder.calls, recorder.obstacle
+            self._calls, self.obstacle = recorder.varying_calls(), recorder.obstacle
             return self._result
         with torch.inference_mode():
             for call in self._calls:
@@ -58,6 +60,12 @@ class _Recorder(DispatchMode):
         self.calls: list[Call] = []
         self.obstacle: str | None = None
         self._bytes = 0
+        self._constants: dict[int, Call] = {}
+        """By their memory, the calls whose results depend on no input and are never changed."""
+
+    def varying_calls(self) -> list[Call]:
+        constant = set(map(id, self._constants.values()))
+        return [call for call in self.calls if id(call) not in constant]
 
     def add(self, call: Call) -> None:
         if not self.obstacle:
@@ -86,7 +94,13 @@ class _Recorder(DispatchMode):
         if schema.is_mutable and not fresh:
             self.add(in_place(operation, *inputs))
         elif fresh and schema.name not in _ALLOCATIONS:
-            self.add(writing_to(outputs, operation, *inputs))
+            self.add(call := writing_to(outputs, operation, *inputs))
+            is_fixed = schema.name in _FIXED or (given and given <= self._constants.keys())
+            is_random = torch.Tag.nondeterministic_seeded in operation.tags
+            if is_fixed and not is_random and len(outputs) == 1:
+                self._constants[_memory(fresh[0])] = call
+        if schema.is_mutable:
+            self._constants = {k: call for k, call in self._constants.items() if k not in given}
         self._bytes += sum(output.nbytes for output in fresh)
         if self._bytes > MOST_BYTES:
             self._give_up(f"a tape would keep over {MOST_BYTES / 2**30:g} GiB of its results")

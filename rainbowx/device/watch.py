@@ -24,6 +24,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parametrize
 
+from rainbowx._core import hold_same_objects
 from rainbowx.kernels import calls
 from rainbowx.replay import Batch
 from rainbowx.system import torch_internals
@@ -63,15 +64,18 @@ class Watch:
         self._device, self._earlier = device, earlier
         self._seen: dict[int, object] = {}
         self._copies: dict[int, Any] = {}
-        self._empty: list[Any] = []
+        self._containers: list[Any] = []
         self._views: list[Any] = []
+        """Of the containers that the core cannot compare, such as sets."""
         self.tensors: list[Tensor] = []
         self.generators: list[torch.Generator] = []
         self.built_in = True
         self.obstacle = _ambient_obstacle() or next(self._obstacles(parts, ""), None)
         self.built_in &= self.obstacle is None
         self._earlier = None
-        self._contents = list(chain.from_iterable(self._views))
+        self._contents = [tuple(_values(container)) for container in self._containers]
+        self._viewed = list(chain.from_iterable(self._views))
+        self._trained = [tensor for tensor in self.tensors if tensor.requires_grad]
         # While these hold the tensors' memory, no other tensor can get the same address.
         self._memory = [tensor.detach() for tensor in self.tensors]
         self._facts = self._read_facts()
@@ -79,8 +83,8 @@ class Watch:
     def changed(self) -> bool:
         """Whether anything is different now. It is called before every replay, so speed counts."""
         return (
-            any(self._empty)
-            or not all(map(is_, chain.from_iterable(self._views), self._contents))
+            not hold_same_objects(self._containers, self._contents)
+            or not all(map(is_, chain.from_iterable(self._views), self._viewed))
             or self._read_facts() != self._facts
         )
 
@@ -92,7 +96,7 @@ class Watch:
             *map(Tensor.stride, tensors),
             *map(_shape, tensors),
             *map(_requires_grad, tensors),
-            *map(_gradient_hooks, tensors),
+            *map(_gradient_hooks, self._trained),
             _ambient_obstacle(),
             calls.enabled(),
             torch.get_num_threads(),
@@ -150,12 +154,14 @@ class Watch:
             return items
         self._copies[id(container)] = container.copy()
         before = self._earlier._copies.get(id(container)) if self._earlier else None
-        view = container.values() if isinstance(container, dict) else container
         if isinstance(before, list) and len(container) > len(before):
             return ()  # The work logs to this list.
         if isinstance(before, dict) and (counters := _advanced_counters(before, container)):
-            view = _ValuesWithout(container, counters)
-        (self._views if container else self._empty).append(view)
+            self._views.append(_ValuesWithout(container, counters))
+        elif type(container) in (dict, list) or (isinstance(container, dict) and not container):
+            self._containers.append(container)
+        else:  # An OrderedDict keeps an order of its own.
+            self._views.append(_values(container))
         return list(items)
 
 
@@ -170,6 +176,10 @@ class _ValuesWithout:
 
     def __len__(self) -> int:
         return len(self._mapping)
+
+
+def _values(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
 
 
 def _advanced_counters(before: dict[Any, Any], after: dict[Any, Any]) -> set[Any]:

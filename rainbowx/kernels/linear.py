@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from rainbowx import _kernels
 from rainbowx.kernels.calls import (
@@ -25,6 +26,9 @@ _KEEP_ZEROS = {
     f"{name}Backward0"
     for name in "AdaptiveMaxPool2D Mul Permute Stack Unsqueeze UnsafeView View".split()  # noqa: SIM905
 }
+_MOST_NARROW_INPUTS, _MOST_NARROW_OUTPUTS = 16, 8
+_MOST_CACHED_WEIGHTS = 1 << 15
+"""Up to this size, skipping zeros saves too little to beat PyTorch's gradient for the input."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,14 @@ class Factors:
 
     def multiplied(self) -> list[Tensor]:
         """The gradient of each of `weights`."""
+        x, noise, grad_output = self.arrays
+        if noise is None and grad_output.shape[-1] <= _MOST_NARROW_OUTPUTS:
+            # The kernel's vectors run along its outputs, so it is given the transposed product.
+            gradient, threads = empty(self.weights[0].shape), torch.get_num_threads()
+            launch(
+                _kernels.linear_weight_gradient, threads, grad_output, None, x, [gradient.numpy()]
+            )
+            return [gradient]
         gradients = [empty(weight.mT.shape) for weight in self.weights]
         arrays = [gradient.numpy() for gradient in gradients]
         launch(_kernels.linear_weight_gradient, torch.get_num_threads(), *self.arrays, arrays)
@@ -58,6 +70,22 @@ def forward(workspace: Workspace, layer: Linear, x: Tensor, noise: Tensor | None
         parameters += [layer.weight_sigma, layer.bias_sigma]
     if not _fits(x, parameters, noise):
         return _plain_forward(noise, x, *parameters)
+    return _apply(workspace, x, parameters, noise)
+
+
+def torch_forward(workspace: Workspace, layer: nn.Linear, input: Tensor) -> Tensor | None:
+    """For `nn.Linear.forward`, on the few numbers that the first layer of an MLP often has."""
+    if layer.in_features > _MOST_NARROW_INPUTS or is_parametrized(layer) or layer.bias is None:
+        return None
+    if not readable(input, layer.weight, layer.bias):
+        return None
+    x, parameters = input.unsqueeze(0), [layer.weight.unsqueeze(0), layer.bias[None, None]]
+    return _apply(workspace, x, parameters, None).squeeze(0) if _fits(x, parameters, None) else None
+
+
+def _apply(
+    workspace: Workspace, x: Tensor, parameters: Sequence[Tensor], noise: Tensor | None
+) -> Tensor:
     if torch.is_grad_enabled():
         return _Linear.apply(workspace, noise, x, *parameters)
     return _forward(_arrays(x, noise), parameters)
@@ -101,7 +129,13 @@ class _Linear(torch.autograd.Function):
             plain = partial(_plain_forward, noise)
             return None, None, *plain_gradients(plain, [x, *parameters], grad_output)
         factors, grad_input = Factors(parameters[::2], (*ctx.arrays, array(grad_output))), None
-        if ctx.needs_input_grad[2]:
+        if (
+            ctx.needs_input_grad[2]
+            and noise is None
+            and parameters[0].numel() <= _MOST_CACHED_WEIGHTS
+        ):
+            grad_input = (grad_output.squeeze(0) @ parameters[0].squeeze(0)).view(x.shape)
+        elif ctx.needs_input_grad[2]:
             grad_input, threads = empty(x.shape), torch.get_num_threads()
             arguments = (_matrices(factors.weights), ctx.skips_zeros, grad_input.numpy())
             launch(_kernels.linear_input_gradient, threads, *factors.arrays, *arguments)

@@ -29,6 +29,7 @@ WRAPPERS: dict[type, tuple[str, Wrapper]] = {
     Network: ("encode", convolution.encode),
     nn.Sequential: ("forward", convolution.sequential_forward),
     Linear: ("forward", linear.forward),
+    nn.Linear: ("forward", linear.torch_forward),
     LayerNormReLU: ("forward", layer_norm.forward),
     Quantile: ("_regress", quantile_loss.regress),
     Adam: ("minimize", adam.minimize),

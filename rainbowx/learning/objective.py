@@ -95,12 +95,13 @@ class Objective(nn.Module):
             taken = returns.pool(taken)
         losses, errors = returns.loss(taken, target, passes.prediction.fractions)
         # The weights correct the bias of prioritized sampling (Schaul et al. 2016).
-        member_losses = (batch.weight * losses).mean(1)
-        loss = member_losses.sum()
+        weighted = batch.weight * losses
+        member_losses = weighted.mean(1) if len(weighted) > 1 else None
+        loss = weighted.mean() if member_losses is None else member_losses.sum()
 
         decoded = returns.decode(taken.detach())
         metrics = {"q": returns.mean(decoded).mean(), **returns.diagnostics(decoded)}
-        if self.batches > 1:
+        if member_losses is not None:
             metrics |= {f"loss_member_{m}": value for m, value in enumerate(member_losses.detach())}
 
         tasks = iter(self.online.tasks)
@@ -164,7 +165,7 @@ class Update:
         metrics = {"loss": losses.loss, "grad_norm": grad_norm, **losses.metrics}
         if self.metric_names != list(metrics):
             self.metric_names = list(metrics)
-        return torch.cat([losses.errors.flatten(), torch.stack(list(metrics.values()))])
+        return torch.cat([tensor.reshape(-1) for tensor in (losses.errors, *metrics.values())])
 
 
 class Model(nn.Module):

@@ -142,7 +142,7 @@ class Scalar(Returns):
         self.priority = priority
 
     def loss(self, raw: Tensor, target: Target, fractions: Tensor | None) -> tuple[Tensor, Tensor]:
-        q = raw[..., 0]
+        q = raw.squeeze(-1)
         target_q = self.encode(torch.addcmul(target.shift, target.scale, target.next[..., 0]))
         loss = self.criterion(q, target_q, reduction="none")
         return loss, loss if self.priority == "loss" else (target_q - q.detach()).abs()

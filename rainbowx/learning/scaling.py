@@ -46,20 +46,23 @@ class RewardStatistics:
 
     def __init__(self, envs: int, gamma: float) -> None:
         self._gamma = gamma
-        self._sums = np.zeros(envs)
+        self._sums = [0.0] * envs
         self.total_size = self.count = self.low = self.high = 0.0
 
     def add_step(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
         """Count one step of every environment. A truncated episode's sum goes on, as values do."""
-        self._sums *= self._gamma
-        if self.add_rewards(rewards):
-            self._sums += rewards
-            self._widen(self._sums.tolist())
-        self._sums[terminated] = 0
+        # For a few dozen numbers, lists are faster than NumPy.
+        listed, gamma = rewards.tolist(), self._gamma
+        sums = [gamma * total + reward for total, reward in zip(self._sums, listed, strict=True)]
+        if self.add_rewards(listed):
+            self._widen(sums)
+        self._sums = [
+            0.0 if end else total for total, end in zip(sums, terminated.tolist(), strict=True)
+        ]
 
-    def add_rewards(self, rewards: np.ndarray) -> bool:
+    def add_rewards(self, rewards: list[float]) -> bool:
         """Count rewards that belong to no episode in progress. Returns whether any is not 0."""
-        if paid := [reward for reward in rewards.tolist() if reward]:
+        if paid := list(filter(None, rewards)):
             self.total_size += sum(map(abs, paid))
             self.count += len(paid)
             self._widen(paid)
@@ -74,12 +77,15 @@ class RewardStatistics:
         return np.array([self.total_size, self.count, self.low, self.high, *self._sums])
 
     def restore(self, state: np.ndarray) -> None:
-        self.total_size, self.count, self.low, self.high, *self._sums[:] = state.tolist()
+        envs = len(self._sums)
+        self.total_size, self.count, self.low, self.high, *self._sums = state.tolist()
         in_range = all(self.low <= value <= self.high for value in (0, *self._sums))
         if self.count:
             in_range &= self.count >= 1 and float(_FLOAT32.smallest_subnormal) <= self.unit
             in_range &= self.unit <= float(_FLOAT32.max)
-        if not (in_range and np.isfinite(state).all() and self.total_size >= 0):
+        if len(self._sums) != envs or not (
+            in_range and np.isfinite(state).all() and self.total_size >= 0
+        ):
             raise ValueError("no rewards have these statistics")
 
     def _widen(self, values: list[float]) -> None:

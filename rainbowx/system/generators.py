@@ -38,6 +38,7 @@ class Generators:
     def __init__(self, numpy: np.random.BitGenerator | None = None) -> None:
         """It is a copy of the global state, but for any `numpy` generator that is given."""
         self._numpy = numpy or np.random.get_bit_generator()
+        self._python = memoryview(bytearray(len(_PYTHON_STATE)))
         self.keep()
 
     @classmethod
@@ -51,7 +52,7 @@ class Generators:
         _PYTHON_STATE[:], _PYTHON.gauss_next = self._python, self._gauss
 
     def keep(self) -> None:
-        self._python, self._gauss = _PYTHON_STATE.tobytes(), _PYTHON.gauss_next
+        self._python[:], self._gauss = _PYTHON_STATE, _PYTHON.gauss_next
 
     def __enter__(self) -> None:
         self._found = Generators()

@@ -3,8 +3,6 @@
 PyTorch may change these in any release, so tests/device/test_torch_internals.py checks each one.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from time import sleep
 from typing import Any, NamedTuple
 
@@ -136,15 +134,16 @@ def backend_flags() -> tuple[object, ...]:
     )
 
 
-@contextmanager
-def storages_held_in_place() -> Iterator[None]:
-    """Keep other threads from moving any tensor into shared memory, which frees its old memory.
+class StoragesHeldInPlace:
+    """Keeps other threads from moving any tensor into shared memory, which frees its old memory.
 
     A multiprocessing queue does that in a thread of its own, some time after `put` has returned.
     """
-    while True:
-        with torch.storage._share_memory_lock:
-            if not torch.storage._share_memory_map:
-                yield
-                return
-        sleep(0.001)
+
+    def __enter__(self) -> None:
+        while torch.storage._share_memory_lock.acquire() and torch.storage._share_memory_map:
+            torch.storage._share_memory_lock.release()
+            sleep(0.001)
+
+    def __exit__(self, *_: object) -> None:
+        torch.storage._share_memory_lock.release()

@@ -32,7 +32,6 @@ from rainbowx.train.schedules import Schedules
 
 INPUT_BATCHES, INPUT_BATCH_SIZE = 16, 128
 MOST_SAMPLING_THREADS = 8
-EARLY = True
 OnUpdate = Callable[[dict[str, float] | None], None]
 
 logger = logging.getLogger("rainbowx")
@@ -68,6 +67,7 @@ class Loop:
             read_model(config.initial.model).load_into(self.policy)
         self.replay = initial_replay(config, self.spec) if saved is None else saved.replay
         self._on_cpu, self._crowd = backend.device.type == "cpu", CrowdWatch()
+        self._threaded = self._on_cpu and torch.get_num_threads() > 1
         spare_threads = min(MOST_SAMPLING_THREADS, cpu_budget())
         self.replay.threads = torch.get_num_threads() if self._on_cpu else spare_threads
         self.learner = build_learner(config, self.policy, self.replay, backend)
@@ -96,7 +96,7 @@ class Loop:
         """
         choose_actions = self._start_acting()
         self.progress.step += self.envs.count
-        if self.config.learning.lag and not self._on_cpu and EARLY:
+        if self.config.learning.lag and not self._on_cpu:
             # A GPU would sit idle while the host sent the actions and sampled the next batch.
             self._learn(on_update, at_most=1)
         actions = choose_actions()
@@ -181,7 +181,7 @@ class Loop:
         for _ in range(at_most or owed):
             rate = self.scheduled(config.optimizer.learning_rate)
             # The first update also records or compiles, on one thread.
-            with self._crowd.watching() if learner.updates and self._on_cpu else nullcontext():
+            with self._crowd.watching() if learner.updates and self._threaded else nullcontext():
                 metrics = learner.update(rate, self.scheduled(config.replay.beta))
             if not isinstance(target := config.target, agent.NoTarget):
                 periods = self.clock(target.unit) // target.period
@@ -200,7 +200,7 @@ class Loop:
 
         if config.initial.replay and self._fitter:
             for _ in range(INPUT_BATCHES):
-                self._rewards.add_rewards(self.replay.sample(INPUT_BATCH_SIZE).reward)
+                self._rewards.add_rewards(self.replay.sample(INPUT_BATCH_SIZE).reward.tolist())
 
     def _fit_input(self) -> None:
         layer = self.policy.network.input

@@ -46,6 +46,20 @@ def counted(runs, tensor):
     return tape.Tape(work)
 
 
+def test_a_constant_is_computed_once_unless_the_work_changes_it():
+    x = torch.ones(3)
+
+    def work():
+        fixed, changed = torch.arange(3.0) * 2, torch.arange(3.0) * 3
+        return fixed + changed.mul_(x) * 2 + torch.ones_like(x).div(2).cumsum(0)
+
+    recorded = tape.Tape(work)
+    for _ in range(3):
+        assert torch.equal(recorded(), work())
+        x += 1
+    assert len(recorded._calls) == 5
+
+
 def test_python_runs_only_once():
     runs = []
     run = counted(runs, torch.zeros(100))

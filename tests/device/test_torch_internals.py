@@ -109,7 +109,7 @@ def test_a_change_in_place_gives_another_version():
 def test_no_tensor_is_shared_while_storages_are_held():
     tensor = torch.zeros(4)
     sharer = Thread(target=tensor.share_memory_)
-    with torch_internals.storages_held_in_place():
+    with torch_internals.StoragesHeldInPlace():
         sharer.start()
         sharer.join(0.1)
         assert not tensor.is_shared()

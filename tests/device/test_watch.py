@@ -1,6 +1,7 @@
 """What makes a recording stale, and what keeps work from being recorded at all."""
 
 import weakref
+from collections import OrderedDict
 from contextlib import ExitStack
 from functools import partial
 
@@ -81,6 +82,25 @@ def test_a_global_switch_is_a_change(read, write, value):
         write(value)
         assert watch.changed()
     assert not watch.changed()
+
+
+@pytest.mark.parametrize(
+    ("container", "change"),
+    [
+        ([1, 2], list.reverse),
+        ([1], list.clear),
+        ([], lambda held: held.append(1)),
+        ({"a": 1}, lambda held: held.update(a=2)),
+        (OrderedDict(), lambda held: held.update(a=2)),
+        (OrderedDict(a=1, b=2), lambda held: held.move_to_end("a")),
+        (set(), lambda held: held.add(1)),
+    ],
+)
+def test_every_kind_of_container_is_watched(container, change):
+    watch = Watch({"part": container}, torch.device("cpu"))
+    assert not watch.changed()
+    change(container)
+    assert watch.changed()
 
 
 def test_the_arguments_of_a_partial_are_watched():

@@ -50,6 +50,23 @@ def test_linear(sizes, draws, threads):
         assert_agree(*both_ways(layer, lambda: layer(x, noise), leaves, "linear"))
 
 
+@pytest.mark.parametrize(("members", "rows"), [(1, 1), (1, 101), (3, 7)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (131, 2), (64, 8), (4, 128), (77, 48)])
+def test_small_layers(members, rows, inputs, outputs):
+    torch.manual_seed(0)
+    layer, x = Linear(members, inputs, outputs), torch.randn(members, rows, inputs).requires_grad_()
+    assert_agree(*both_ways(layer, lambda: layer(x), [x, *layer.parameters()], "linear"))
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(4, 128), (16, 5), (1, 70)])
+def test_the_first_layer_of_an_mlp(inputs, outputs):
+    torch.manual_seed(0)
+    layer, x = nn.Linear(inputs, outputs), torch.randn(9, inputs).requires_grad_()
+    assert_agree(*both_ways(layer, lambda: layer(x), [x, *layer.parameters()], "linear"))
+    with kernels.accelerate(layer):
+        assert layer(x[0]).shape == (outputs,) and layer(x.view(3, 3, -1)).shape == (3, 3, outputs)
+
+
 @seeded
 @given(
     layers=st.sampled_from(

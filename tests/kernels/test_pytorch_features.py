@@ -164,6 +164,7 @@ def test_float64(case):
     torch.testing.assert_close(inside, outside, rtol=0, atol=0)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="newer releases have no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
 def test_a_trace_follows_a_new_input():
     layer, (first, second) = Linear(1, 7, 5), torch.randn(2, 1, 3, 7)
@@ -256,7 +257,7 @@ def test_a_quantiles_targets_and_fractions_may_need_gradients(leaf):
     ids=["relu", "scaled relu", "a user's code", "sine", "view", "product", "sum"],
 )
 def test_a_gradient_is_left_out_only_where_a_relu_would_discard_it(source, built_in, skips):
-    layer, x = Linear(1, 7, 5), torch.randint(-1, 2, (1, 3, 7)).float().requires_grad_()
+    layer, x = Linear(1, 7, 5_000), torch.randint(-1, 2, (1, 3, 7)).float().requires_grad_()
     gradients = partial(with_gradients, lambda: layer(source(x)), [x])
     with kernels.accelerate(layer, built_in=built_in), launches() as calls:
         fast = gradients()

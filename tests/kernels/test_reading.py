@@ -132,7 +132,7 @@ def test_a_weight_that_a_hook_computes_is_left_to_pytorch(change):
         change(encoder[2])
     network, obs = network_of(encoder), observations()
     expected = network.encode(obs)
-    encoder[2].weight_orig.data *= -1
+    encoder[2].weight_orig.data[0] *= -1  # Spectral norm would undo a scaling of the whole.
     with kernels.accelerate(network), launches() as calls:
         actual = network.encode(obs)
     [(_, _, parameters, *_)] = calls["forward"]

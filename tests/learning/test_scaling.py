@@ -44,7 +44,7 @@ def test_the_statistics_follow_each_environments_discounted_sum():
 
 def test_a_few_huge_rewards_raise_the_unit():
     statistics = RewardStatistics(envs=1, gamma=0.5)
-    statistics.add_rewards(np.array([1e-6] * 9_999 + [-1.0]))
+    statistics.add_rewards([1e-6] * 9_999 + [-1.0])
     assert statistics.unit == 1 / 200
 
 

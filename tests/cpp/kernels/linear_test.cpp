@@ -87,6 +87,8 @@ int main() {
     for (const Index in : {1, 13, 64, 77, 101}) {
       for (const Index rows : {1, 7}) check(1, {rows, in, 102 - in, draws});
     }
+    check(3, {600, 131, 8, draws});  // Without noise, the layer is narrow.
+    check(3, {101, 77, 48, draws});  // Without noise, it is multiplied in tiles.
     check(1, {260, 21, 19, draws});  // The rows fall into three bands.
     check(3, {20, 200, 70, draws});  // The inputs are divided among the threads.
   }
