@@ -38,6 +38,7 @@ class Tape:
         self._work = work
         self._calls: list[Call] = []
         self._result: Tensor | None = None
+        self._without_autograd = torch.inference_mode()
         self.obstacle: str | None = None
 
     def __call__(self) -> Tensor:
@@ -48,7 +49,7 @@ class Tape:
                 self._result = self._work()
             self._calls, self.obstacle = recorder.varying_calls(), recorder.obstacle
             return self._result
-        with torch.inference_mode():
+        with self._without_autograd:
             for call in self._calls:
                 call()
         return self._result

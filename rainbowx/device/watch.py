@@ -26,6 +26,7 @@ from torch.nn.utils import parametrize
 
 from rainbowx._core import hold_same_objects
 from rainbowx.kernels import calls
+from rainbowx.learning.optimizers import Moments
 from rainbowx.replay import Batch
 from rainbowx.system import torch_internals
 
@@ -75,6 +76,9 @@ class Watch:
         self._earlier = None
         self._contents = [tuple(_values(container)) for container in self._containers]
         self._viewed = list(chain.from_iterable(self._views))
+        # Moments are nearly half of the tensors, and always have the layout of their parameter.
+        moments = {id(t) for held in self._seen.values() if type(held) is Moments for t in held}
+        self._shaped = [tensor for tensor in self.tensors if id(tensor) not in moments]
         self._trained = [tensor for tensor in self.tensors if tensor.requires_grad]
         # While these hold the tensors' memory, no other tensor can get the same address.
         self._memory = [tensor.detach() for tensor in self.tensors]
@@ -89,13 +93,13 @@ class Watch:
         )
 
     def _read_facts(self) -> list[object]:
-        tensors = self.tensors
+        shaped = self._shaped
         return [
             *map(len, self._views),
-            *map(Tensor.data_ptr, tensors),
-            *map(Tensor.stride, tensors),
-            *map(_shape, tensors),
-            *map(_requires_grad, tensors),
+            *map(Tensor.data_ptr, self.tensors),
+            *map(Tensor.stride, shaped),
+            *map(_shape, shaped),
+            *map(_requires_grad, shaped),
             *map(_gradient_hooks, self._trained),
             _ambient_obstacle(),
             calls.enabled(),
