@@ -107,8 +107,17 @@ def check(changes, rounds=ROUNDS):
     return gap(plain, unchanged(rounds, seed))
 
 
-@pytest.mark.parametrize(("when", "rounds"), [(0, 2), (1, ROUNDS)], ids=["at the start", "later"])
-@pytest.mark.parametrize("name", ALL_CHANGES)
+@pytest.mark.parametrize(
+    ("name", "when", "rounds"),
+    [
+        *(pytest.param(name, 1, ROUNDS, id=f"{name}, later") for name in ALL_CHANGES),
+        # Nothing is recorded yet at the start, so the quick tests take a third of those.
+        *(
+            pytest.param(name, 0, 2, id=f"{name}, first", marks=[pytest.mark.slow] * (i % 3 > 0))
+            for i, name in enumerate(ALL_CHANGES)
+        ),
+    ],
+)
 def test_a_change_on_the_cpu(name, when, rounds):
     effect = check({when: [ALL_CHANGES[name]]}, rounds)
     assert effect > 100 * ROUNDING if name in CHANGES else effect < ROUNDING

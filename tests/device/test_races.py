@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+import rainbowx as rx
 from rainbowx.agent.actor import Actor
 from rainbowx.device.backends import Backend
 from rainbowx.device.staging import Inbox, Outbox
+from rainbowx.envs.pool import EnvPool
+from rainbowx.train.loop import Loop
 from tests.device.doubles import DelayingBackend
 from tests.learning.building import build_learner
 from tests.reference.rainbow import Recipe
@@ -89,3 +92,23 @@ def test_the_host_runs_ahead_of_the_device():
         learner.update(1e-3)
     steps_taken = {moments.step.item() for moments in learner.optimizer.state.values()}
     assert (learner.updates, steps_taken) == (5, {4})
+
+
+@pytest.mark.parametrize("hurried", SCHEDULES)
+def test_an_update_that_is_queued_before_the_actions_arrive_changes_nothing(hurried):
+    settings = {"env.id": "CartPole-v1", "learning.steps_per_update": 1, "kernels": False}
+    # The stand-in delays only what is captured, so the loop must write nothing else to the device.
+    settings |= {"target": "none", "bootstrap": "greedy", "learning.normalize": False}
+    settings |= {"network.centered": False, "network.ranged": False}
+    config = rx.load_config("smoke", overrides=settings)
+
+    def trained(backend, on_cpu):
+        with EnvPool(config.env.settings(), config.env.count, seed=0) as envs:
+            loop = Loop(config, envs, backend)
+            loop._on_cpu = on_cpu
+            while loop.learner.updates < 12:
+                loop.advance()
+            state = loop.learner.state_dict()
+            return envs.obs.tolist(), {name: tensor.tolist() for name, tensor in state.items()}
+
+    assert trained(DelayingBackend(hurried), on_cpu=False) == trained(Backend(), on_cpu=True)

@@ -206,7 +206,7 @@ def test_twenty_updates(name, way, monkeypatch):
 
     assert "replayed from a tape" in learner.describe()
     assert spies["adam"].call_count == (20 if way.use_kernels else 0)
-    if way.use_kernels:
+    if way.use_kernels and recipe.noisy:
         assert skips_zeros(call.args for call in spies["linear_input_gradient"].call_args_list)
         factored = spies["adam"].call_args.args[2]
         assert bool(factored) == (recipe.hidden == WIDE.hidden)
@@ -245,7 +245,8 @@ def check_one_update(recipe, way, converts=False, change=None):
     assert_close(as_reference(gradients), expected_gradients, gradient_tolerance)
     if way.use_kernels:
         assert {"forward", "backward", "linear"} <= calls.keys()
-        assert skips_zeros(calls["linear_input_gradient"])
+        # A small layer without noise leaves the gradient of its input to PyTorch.
+        assert not recipe.noisy or skips_zeros(calls["linear_input_gradient"])
         assert ("layer_norm" in calls) == recipe.layer_norm
         assert ("quantile_loss" in calls) == (recipe.returns in ("quantile", "implicit"))
     else:
