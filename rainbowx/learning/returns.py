@@ -60,8 +60,8 @@ class Returns(nn.Module):
             unit: The size of a typical reward.
         """
         assert self.unit is not None
-        self.unit.fill_(unit)
-        self.is_calibrated.fill_(True)
+        self.unit.copy_(torch.tensor(unit, dtype=torch.float64))
+        self.is_calibrated.copy_(torch.tensor(True))
 
     def fractions(self, role: Role, batch: int, generator: torch.Generator | None) -> Tensor | None:
         """The fractions [batch, K] to query the network with, for kinds that have any.

@@ -129,10 +129,9 @@ class ReturnsFitter:
 
     def _read(self) -> None:
         """Copy the tensors' values to the host once, since reading them makes a GPU wait."""
-        returns = self.returns
-        assert returns.unit is not None
-        self._unit, self._is_calibrated = returns.unit.item(), bool(returns.is_calibrated)
-        self._ends = returns.support[[0, -1]].tolist() if isinstance(returns, Categorical) else []
+        saved = {name: tensor.tolist() for name, tensor in self.returns.state_dict().items()}
+        self._unit, self._is_calibrated = saved["unit"], saved["is_calibrated"]
+        self._ends = [saved["support"][end] for end in (0, -1)] if "support" in saved else []
 
 
 def refit(
@@ -146,7 +145,7 @@ def refit(
         returns.support.copy_(support)
     else:
         remapping = rescaling(returns.outputs, returns.unit.item() / unit)
-    returns.unit.fill_(unit)
+    returns.unit.copy_(torch.tensor(unit, dtype=torch.float64))
     return remapping
 
 
