@@ -153,10 +153,8 @@ class Checkpoints:
             new = random.choice([*[changed] * 6, array.astype(dtype), *shapes, None])
         if new is not None:
             arrays[name] = np.asarray(new)
-        if name != "envs/format":  # The environments' state has a checksum of its own.
-            envs = {key[5:]: value for key, value in arrays.items() if key.startswith("envs/")}
-            checksum = envs.pop("format")
-            checksum[1] = _checksum(envs)
+        if name != "envs/format":
+            repair_environments_checksum(arrays)
         write_arrays(checkpoint / STATE_FILE, "checkpoint", arrays, details)
         return f"{name} = {new!r}"
 
@@ -180,6 +178,13 @@ class Checkpoints:
         change = mutate_bytes(random, content := bytearray(path.read_bytes()))
         path.write_bytes(content[: random.choice([None, None, random.randrange(len(content))])])
         return f"{path.name}: {change}"
+
+
+def repair_environments_checksum(arrays):
+    """The environments' state has a checksum of its own."""
+    envs = {key[5:]: value for key, value in arrays.items() if key.startswith("envs/")}
+    checksum = envs.pop("format")
+    checksum[1] = _checksum(envs)
 
 
 def mutate_json(random, parent):
@@ -229,6 +234,13 @@ def raise_hang(*_):
     raise Hang
 
 
+def origin_of(error):
+    """Where the first of a chain of errors was raised."""
+    if error.__cause__ and error.__cause__.__traceback__:
+        return origin_of(error.__cause__)
+    return traceback.extract_tb(error.__traceback__)[-1]
+
+
 def peak_bytes():
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
@@ -255,7 +267,7 @@ def main():
                     outcome = attempt(target, number)
                 assert peak_bytes() - peak < GROWTH_BYTES_PER_CASE, "the memory ran away"
             except (Exception, Hang) as error:
-                outcome, frame = "failed", traceback.extract_tb(error.__traceback__)[-1]
+                outcome, frame = "failed", origin_of(error)
                 if (place := (type(error), frame.filename, frame.lineno)) not in places:
                     places.add(place)
                     print(f"\nCase {number}: {target.case!a:.300}")

@@ -78,6 +78,9 @@ def validate(settings: Mapping[str, Any]) -> Config:
         config = Config.model_validate(migrate(settings))
     except ValidationError as error:
         raise InputError(explain(error)) from None
+    except UnicodeEncodeError as error:
+        character = error.object[error.start]
+        raise InputError(f"A setting holds {character!a}, which is not a character.") from None
     if config.env.name:
         config.env.settings()  # This checks the environment's settings against each other.
     return config

@@ -98,14 +98,18 @@ class Evaluation(Section):
     """Record a video of one episode of each evaluation, under `videos/`."""
 
 
+# A limit also makes pydantic check that the text can be encoded.
+_Name = Annotated[str, Field(max_length=1024)]
+
+
 class Wandb(Section):
     """Weights & Biases."""
 
-    project: str = Field(default_factory=lambda: os.environ.get("WANDB_PROJECT") or "rainbowx")
+    project: _Name = Field(default_factory=lambda: os.environ.get("WANDB_PROJECT") or "rainbowx")
     """The project that the run belongs to. `WANDB_PROJECT` changes the default."""
-    group: str | None = Field(default_factory=lambda: os.environ.get("WANDB_RUN_GROUP") or None)
+    group: _Name | None = Field(default_factory=lambda: os.environ.get("WANDB_RUN_GROUP") or None)
     """The group that the run belongs to. `WANDB_RUN_GROUP` changes the default."""
-    name: str | None = Field(default_factory=lambda: os.environ.get("WANDB_NAME") or None)
+    name: _Name | None = Field(default_factory=lambda: os.environ.get("WANDB_NAME") or None)
     """The run's name. With none, it is the folder's name. `WANDB_NAME` changes the default."""
 
 

@@ -4,9 +4,11 @@
 dataclasses so that a worker process, which receives one, does not have to import pydantic.
 """
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from functools import partial
+from math import inf
 from typing import Any, Literal, get_args
 
 from rainbowx.envs.atari.games import resolve_game
@@ -52,7 +54,8 @@ def _probability(name: str, value: Any) -> float:
 def _reward_clip(name: str, value: Any) -> float | str:
     if value != "sign" and not (is_number(value) and value > 0):
         raise InputError(f"{name} must be a positive bound, 'sign' or None, not {value!r}.")
-    return value if value == "sign" else float(value)
+    # Python's integers have no largest value, so one may be too large for a float.
+    return value if value == "sign" else inf if value > sys.float_info.max else float(value)
 
 
 def _env_id(name: str, value: Any) -> str:

@@ -64,6 +64,7 @@ def check_checkpoint(saved: Checkpoint, config: Config, spec: ObservationSpec) -
 def _check_learner(state: Mapping[str, np.ndarray], saved: Checkpoint, config: Config) -> None:
     for name, array in state.items():
         _require(np.isfinite(array).all(), f"{name} is not finite")
+        _require(not name.endswith("returns.unit") or (array > 0).all(), f"{name} is not positive")
     _require(0 <= state["updates"].item() <= MAX_COUNT, "its number of updates is not a count")
     keys, results = state["pending_keys"], state["pending_results"]
     fault = "the priorities that it has yet to write do not fit its replay"

@@ -30,6 +30,7 @@ def test_equal_meanings_give_equal_settings():
         {"sticky": float("nan")},
         {"life_terminal": "no"},
         {"reward_clip": 0},
+        {"reward_clip": -(10**400)},
         {"reward_clip": "yes"},
         {"max_frames": 30},
         {"mode": -1},
@@ -71,3 +72,7 @@ def test_a_config_reads_numbers_as_people_write_them():
     written = {"game": "Pong", "max_frames": "18k", "sticky": False, "size": 42, "mode": "none"}
     settings = load_config(overrides={"env": written}).env.settings(evaluation=True)
     assert settings == AtariSettings("pong", max_frames=18_000, size=(42, 42), life_terminal=True)
+
+
+def test_a_bound_too_large_for_a_float_clips_nothing():
+    assert AtariSettings("pong", reward_clip=10**400).reward_clip == float("inf")

@@ -177,6 +177,7 @@ class SingleGymEnv:
         return state
 
     def restore(self, state: Mapping[str, np.ndarray]) -> bool:
+        _check_state(state, self._spec.actions)
         # Release 0.1.0 recorded only the current episode.
         digests = dict(state["attributes"].tolist()) if "attributes" in state else {}
         restored, has_past = self._replay_current(state), "past_episodes" in state
@@ -238,6 +239,33 @@ class SingleGymEnv:
 
     def close(self) -> None:
         self._env.close()
+
+
+def _check_state(state: Mapping[str, np.ndarray], actions: int) -> None:
+    """Otherwise a record that `state` could not have given would be blamed on the environment."""
+    # Each array's dtype, shape and range. A side of -1 may have any length.
+    layouts: dict[str, tuple[str, tuple[int, ...], float, float]] = {
+        "actions": ("i4", (-1,), 0, actions),
+        "counts": ("i8", (3,), 0, 2**63),
+        "score": ("f8", (1,), -np.inf, np.inf),
+    }
+    if state.keys() - layouts.keys() - {"stream"}:  # Release 0.1.0 recorded none of the rest.
+        layouts |= {"attributes": ("i8", (-1, 2), -1, 2**32), "made_with": ("i8", (1,), 0, 2**32)}
+    if state.keys() & {"past_episodes", "past_actions"}:
+        layouts["past_episodes"] = ("u4", (-1, 3), 0, 2**32)
+        layouts["past_actions"] = ("u2", (-1,), 0, actions)
+    for name, (dtype, shape, low, high) in layouts.items():
+        array = state.get(name, np.array(None))
+        fits = array.dtype == dtype and array.ndim == len(shape)
+        fits = fits and all(side in (-1, n) for side, n in zip(shape, array.shape, strict=True))
+        if not (fits and all(low <= value < high for value in _extremes(array))):
+            raise InputError(f"The environments' saved state is damaged: {name} is wrong.")
+    if state["counts"][0] >= 2**32:
+        raise InputError("The environments' saved state is damaged: a seed is wrong.")
+
+
+def _extremes(array: np.ndarray) -> list[float]:
+    return [array.min().item(), array.max().item()] if array.size else []
 
 
 def _single(value: Any, name: str) -> Any:

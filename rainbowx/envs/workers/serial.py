@@ -115,7 +115,10 @@ class SerialEnvs:
 
     def restore(self, states: Sequence[Mapping[str, np.ndarray]]) -> list[bool]:
         """Whether each environment was restored. One that was not must be reset."""
-        self.seed([int(state["stream"].view(np.uint64)[0]) for state in states])
+        streams = [state.get("stream", np.zeros(0)) for state in states]
+        if any((stream.shape, stream.dtype) != ((1,), np.int64) for stream in streams):
+            raise InputError("The environments' saved state is damaged: stream is wrong.")
+        self.seed([int(stream.view(np.uint64)[0]) for stream in streams])
         return [env.restore(state) for env, state in zip(self._envs, states, strict=True)]
 
     def remembers_episodes(self, steps: Sequence[int]) -> list[bool]:
