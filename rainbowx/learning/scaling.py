@@ -77,16 +77,17 @@ class RewardStatistics:
         return np.array([self.total_size, self.count, self.low, self.high, *self._sums])
 
     def restore(self, state: np.ndarray) -> None:
-        envs = len(self._sums)
-        self.total_size, self.count, self.low, self.high, *self._sums = state.tolist()
-        in_range = all(self.low <= value <= self.high for value in (0, *self._sums))
-        if self.count:
-            in_range &= self.count >= 1 and float(_FLOAT32.smallest_subnormal) <= self.unit
-            in_range &= self.unit <= float(_FLOAT32.max)
-        if len(self._sums) != envs or not (
-            in_range and np.isfinite(state).all() and self.total_size >= 0
-        ):
+        fits = state.shape == self.state().shape and np.isfinite(state).all()
+        if fits:
+            self.total_size, self.count, self.low, self.high, *self._sums = state.tolist()
+        if not (fits and self._are_possible()):
             raise ValueError("no rewards have these statistics")
+
+    def _are_possible(self) -> bool:
+        sums_in_range = all(self.low <= value <= self.high for value in (0, *self._sums))
+        least, most = float(_FLOAT32.smallest_subnormal), float(_FLOAT32.max)
+        unit_in_range = not self.count or (self.count >= 1 and least <= self.unit <= most)
+        return sums_in_range and unit_in_range and self.total_size >= 0
 
     def _widen(self, values: list[float]) -> None:
         self.low, self.high = min(self.low, *values), max(self.high, *values)
