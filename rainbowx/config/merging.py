@@ -51,12 +51,12 @@ def dotted_items(settings: Settings, prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{name}", value
 
 
-def _merge_pair(earlier: Any, later: Any, key: str = "") -> Any:
+def _merge_pair(earlier: Any, later: Any, key: str = "", depth: int = 0) -> Any:
     if isinstance(later, str) and key in _SLOT_KEYS:
         later = {"kind": later}
     if not isinstance(later, Mapping):
         return later
-    if key.count(".") > MAX_DEPTH:
+    if depth > MAX_DEPTH + 1:
         raise InputError(f"{key:.40}... is nested more than {MAX_DEPTH} deep.")
     merged = dict(earlier) if isinstance(earlier, dict) else {}
     # The settings of one kind mean nothing to another. In an argument, `kind` is the user's word.
@@ -71,5 +71,5 @@ def _merge_pair(earlier: Any, later: Any, key: str = "") -> Any:
     if key == "env" and switches_env:
         merged = {name: merged[name] for name in ("count", "workers") if name in merged}
     for name, value in later.items():
-        merged[name] = _merge_pair(merged.get(name), value, f"{key}.{name}".lstrip("."))
+        merged[name] = _merge_pair(merged.get(name), value, f"{key}.{name}".lstrip("."), depth + 1)
     return merged

@@ -55,6 +55,7 @@ def assert_one_line(result, cause, expected_code=2):
         ("--game pong --set 'seed=!!bool maybe'", "not a valid bool"),
         ("--game pong --set seed=" + "[" * 10_000, "nested more than 32"),
         ("--game pong --set " + "a." * 10_000 + "a=1", "nested more than 32"),
+        ("--game pong --set " + "." * 10_000 + "a=1", "nested more than 32"),
         ("--game pong --out ~runs/a", "names no user's home"),
         ("--game pong --preset ~runs/a.yaml", "names no user's home"),
         ("--game pong --set initial.model=~runs/a", "names no user's home"),
