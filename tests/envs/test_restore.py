@@ -5,7 +5,7 @@ from safetensors.numpy import load, save
 from rainbowx.envs.atari import emulator
 from rainbowx.envs.atari.games import list_games
 from rainbowx.envs.gymnasium import env as gym
-from rainbowx.envs.pool import EnvPool
+from rainbowx.envs.pool import EnvPool, _checksum
 from rainbowx.envs.settings import AtariSettings, GymSettings
 from rainbowx.errors import InputError
 from tests.envs.playing import episodes_in, step, trace
@@ -123,3 +123,13 @@ def test_a_damaged_or_foreign_state_is_refused_and_changes_nothing():
         with pytest.raises(InputError, match="another number"):
             pool.restore(other.state())
         np.testing.assert_equal(pool.state(), good)
+
+
+def test_more_sticky_draws_than_frames_are_refused():
+    with EnvPool(AtariSettings("pong", sticky=0.25), 1, seed=0) as pool:
+        state = pool.state()
+        version, _ = state.pop("format")
+        state["0.counts"] = np.array([0, 2**62, 2**62, 0, 0])
+        state["format"] = np.array([version, _checksum(state)])
+        with pytest.raises(InputError, match="counts is wrong"):
+            pool.restore(state)
