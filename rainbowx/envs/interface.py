@@ -126,6 +126,11 @@ def require_equal(theirs: Mapping[str, Any], ours: Mapping[str, Any], lead: str)
         raise InputError("\n".join([lead, *changes]))
 
 
+def damaged_state(part: str) -> InputError:
+    """The error for a part of a saved state that no environment could have given."""
+    return InputError(f"The environments' saved state is damaged: {part} is wrong.")
+
+
 class SingleEnv(Protocol):
     """One environment. Its episodes depend only on their seeds and actions."""
 

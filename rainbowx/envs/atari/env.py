@@ -11,9 +11,8 @@ from typing import Self
 import numpy as np
 
 from rainbowx.envs.atari.emulator import Cartridge, Emulator
-from rainbowx.envs.interface import Arrays, EnvFactory, ObservationSpec, StepResult
+from rainbowx.envs.interface import Arrays, EnvFactory, ObservationSpec, StepResult, damaged_state
 from rainbowx.envs.settings import AtariSettings
-from rainbowx.errors import InputError
 from rainbowx.frames import ScreenReader
 
 NOOP, FIRE = 0, 1
@@ -135,7 +134,7 @@ class SingleAtariEnv:
         seed, draws, self._frames, self._last_action, self.steps = state["counts"].tolist()
         # There is at most one draw a frame, and repeating a count far beyond that would hang.
         if not 0 <= draws <= min(self._frames, self._max_frames) + self._settings.frame_skip:
-            raise InputError("The environments' saved state is damaged: counts is wrong.")
+            raise damaged_state("counts")
         self._reseed(seed)
         self._sticky_draws = draws
         for _ in range(draws):

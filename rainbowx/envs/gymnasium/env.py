@@ -22,7 +22,14 @@ from rainbowx.envs.gymnasium.attributes import attribute_digests, differing_attr
 from rainbowx.envs.gymnasium.loading import Maker, find_maker
 from rainbowx.envs.gymnasium.pictures import PictureConverter
 from rainbowx.envs.gymnasium.spaces import describe_spaces
-from rainbowx.envs.interface import Arrays, EnvFactory, ObservationSpec, StepResult, require_equal
+from rainbowx.envs.interface import (
+    Arrays,
+    EnvFactory,
+    ObservationSpec,
+    StepResult,
+    damaged_state,
+    require_equal,
+)
 from rainbowx.envs.settings import GymSettings
 from rainbowx.envs.spaces import FLOAT32_MAX, MisfitError, as_numbers
 from rainbowx.envs.workers.serial import close_env
@@ -259,9 +266,9 @@ def _check_state(state: Mapping[str, np.ndarray], actions: int) -> None:
         fits = array.dtype == dtype and array.ndim == len(shape)
         fits = fits and all(side in (-1, n) for side, n in zip(shape, array.shape, strict=True))
         if not (fits and all(low <= value < high for value in _extremes(array))):
-            raise InputError(f"The environments' saved state is damaged: {name} is wrong.")
+            raise damaged_state(name)
     if state["counts"][0] >= 2**32:
-        raise InputError("The environments' saved state is damaged: a seed is wrong.")
+        raise damaged_state("a seed")
 
 
 def _extremes(array: np.ndarray) -> list[float]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rainbowx.envs.interface import Arrays, EnvFactory, SingleEnv
+from rainbowx.envs.interface import Arrays, EnvFactory, SingleEnv, damaged_state
 from rainbowx.envs.settings import AtariSettings, EnvSettings
 from rainbowx.envs.workers.buffers import RESET, SKIP, StepBuffers
 from rainbowx.errors import InputError, RunError
@@ -117,7 +117,7 @@ class SerialEnvs:
         """Whether each environment was restored. One that was not must be reset."""
         streams = [state.get("stream", np.zeros(0)) for state in states]
         if any((stream.shape, stream.dtype) != ((1,), np.int64) for stream in streams):
-            raise InputError("The environments' saved state is damaged: stream is wrong.")
+            raise damaged_state("stream")
         self.seed([int(stream.view(np.uint64)[0]) for stream in streams])
         return [env.restore(state) for env, state in zip(self._envs, states, strict=True)]
 
